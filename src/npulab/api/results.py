@@ -1,0 +1,47 @@
+"""The result that every public function returns."""
+
+import html
+from dataclasses import dataclass, field, fields
+from importlib.util import find_spec
+from pathlib import Path
+
+from npulab.files import StrPath
+from npulab.result import ResultData, read_result, write_result
+
+
+@dataclass(kw_only=True, repr=False)
+class Result(ResultData):
+    """A summary, tables and a timeline. In a notebook it shows its report."""
+
+    inputs: list[StrPath] = field(default_factory=list)  # further files that save() must not touch
+
+    @classmethod
+    def of(cls, data: ResultData, *, out: StrPath | None = None, **changes: object) -> "Result":
+        """`data` as a public result, saved to `out` if that is given."""
+        values = {each.name: getattr(data, each.name) for each in fields(data)}
+        result = cls(**values | changes)
+        if out is not None:
+            result.save(out)
+        return result
+
+    def report(self) -> str:
+        """The report, as one self-contained HTML page."""
+        if not find_spec("npulab.viewer"):
+            return ""
+        from npulab.viewer import render_report
+
+        return render_report(self)
+
+    def save(self, path: StrPath) -> Path:
+        """Write the folder `path`: result.json, the tables and report.html."""
+        write_result(self, path, extra={"report.html": self.report()}, inputs=self.inputs)
+        return Path(path)
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self.report())
+        return f'<iframe srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+
+
+def load(path: StrPath) -> Result:
+    """Open a saved result."""
+    return Result.of(read_result(path))

@@ -1,0 +1,87 @@
+"""From a preset's name or a file to a Chip."""
+
+import functools
+import re
+import tomllib
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from npulab.chip.chip import Chip
+from npulab.chip.keys import chip_from_dict, override
+from npulab.errors import InputError, suggest
+from npulab.files import StrPath, read_text
+
+ChipSource = Chip | StrPath
+
+DEFAULT_CHIP = "nvdla-full"
+MAX_CHIP_BYTES = 1 << 20
+
+_PRESETS = Path(__file__).with_name("presets")
+# Other tools' hardware files: the module and function that read each into a chip file's tables.
+_READERS = {".m": ("maestro_file", "read_maestro_chip"), ".ini": ("mnsim_file", "read_mnsim_chip")}
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def read_toml(path: StrPath) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, limit=MAX_CHIP_BYTES))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"this is not valid TOML: {error}",
+            path=path,
+            mend='write `key = value` lines, with text in quotes: precision = "int8"',
+        ) from error
+
+
+def _line_of(error: InputError, path: Path) -> str | None:
+    """The place of the key that `error` is about, where the file has one such line."""
+    key = error.place or next(iter(re.findall(r"'([\w.-]+)'", error.problem)), "")
+    pattern = re.compile(rf"\s*([\w.]+\.)?{re.escape(key.rpartition('.')[2])}\s*=", re.IGNORECASE)
+    lines = [n for n, line in enumerate(read_text(path).split("\n"), 1) if pattern.match(line)]
+    places = [f"line {lines[0]}" if len(lines) == 1 else None, error.place]
+    return ", ".join(filter(None, places)) or None
+
+
+def _from_file(path: Path) -> Chip:
+    if reader := _READERS.get(path.suffix.lower()):
+        tables = getattr(import_module(f"npulab.chip.{reader[0]}"), reader[1])(path)
+    else:
+        tables = {name.lower(): value for name, value in read_toml(path).items()}
+    base = tables.pop("base", None)
+    try:
+        return chip_from_dict(
+            {"name": path.stem, "description": "", **tables},
+            base=None if base is None else _preset(str(base).lower()),
+        )
+    except InputError as error:
+        place = _line_of(error, path)
+        raise InputError(error.problem, path=path, place=place, mend=error.mend) from error
+
+
+@functools.cache
+def _preset(name: str) -> Chip:
+    if name not in preset_names():
+        raise InputError(
+            f"'{name}' is neither a chip preset nor a file", mend=suggest(name, preset_names())
+        )
+    return _from_file(_PRESETS / f"{name}.toml")
+
+
+def load_chip(
+    source: ChipSource = DEFAULT_CHIP, overrides: Mapping[str, Any] | None = None
+) -> Chip:
+    """A preset, our TOML, a MAESTRO `.m` or an MNSIM `.ini`, with `overrides` by dotted key."""
+    if isinstance(source, Chip):
+        chip = source
+    elif Path(source).suffix or (source not in preset_names() and Path(source).is_file()):
+        chip = _from_file(Path(source))
+    else:
+        chip = _preset(str(source).lower())
+    return override(chip, overrides) if overrides else chip

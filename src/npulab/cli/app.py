@@ -1,0 +1,60 @@
+"""The `npulab` program."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from npulab.errors import InputError
+from npulab.version import __version__
+
+COMMANDS = {
+    "Simulate": ("run", "inspect", "chips", "replay"),
+    "Compile": ("compile", "infer", "plan"),
+    "Search": ("sweep", "explore"),
+    "Analyse": ("profile", "compare", "view"),
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"npulab {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Where do this network's time, energy and memory go, and which chip would be better?"""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for group, names in COMMANDS.items():
+        for name in names:
+            if find_spec(f"npulab.cli.{name}"):
+                app.command(name, rich_help_panel=group)(
+                    import_module(f"npulab.cli.{name}").command
+                )
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Idle BLAS threads spin when they start, which costs a short command a tenth of its CPU time.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+    try:
+        build_app()(arguments, prog_name="npulab")
+    except InputError as error:
+        print(f"npulab: {error}", file=sys.stderr)
+        sys.exit(2)

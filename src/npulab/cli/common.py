@@ -1,0 +1,96 @@
+"""Options and output that the commands share. Nothing heavy is imported here: `--help` loads it."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from npulab.errors import InputError
+
+ChipOption = Annotated[
+    str, typer.Option("--chip", metavar="CHIP", help="A preset, or a .toml, .m or .ini file.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a chip key; may be repeated."),
+]
+ShapeOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", metavar="NAME=1x3x224x224", help="Fix an input's or a dimension's size."
+    ),
+]
+BatchOption = Annotated[int, typer.Option("--batch", metavar="N", help="Inputs to run.")]
+OutOption = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="Save the result and its report here.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+
+
+def parse_pairs(pairs: Iterable[str] | None, option: str = "--set") -> dict[str, str]:
+    """`KEY=VALUE` arguments as a dictionary."""
+    parsed = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"'{pair}' is not NAME=VALUE", place=option, mend="join them with =")
+        parsed[key.strip()] = value.strip()
+    return parsed
+
+
+def print_json(summary: Mapping[str, Any]) -> None:
+    import msgspec
+
+    print(msgspec.json.encode(summary).decode())
+
+
+def _plain(text: object) -> str:
+    """Users' names with their control characters made harmless to the terminal."""
+    return "".join(char if char.isprintable() else "?" for char in str(text))
+
+
+def print_facts(title: str, facts: Mapping[str, object]) -> None:
+    """A title, then one aligned line for each fact."""
+    typer.secho(_plain(title), bold=True)
+    width = max(map(len, facts), default=0)
+    for name, value in facts.items():
+        print(f"  {name:<{width}}  {_plain(value)}")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "" if value is None else _plain(value)
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None
+) -> None:
+    """Aligned columns, after a blank line. Columns of numbers or quantities go to the right."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    columns = list(zip(headers, *cells, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    right = [
+        index > 0 and all(cell[:1] in "0123456789+-" for cell in column[1:])
+        for index, column in enumerate(columns)
+    ]
+
+    def line(row: Sequence[str]) -> str:
+        aligned = zip(row, widths, right, strict=True)
+        return "  " + "  ".join(c.rjust(w) if r else c.ljust(w) for c, w, r in aligned).rstrip()
+
+    print()
+    if title:
+        typer.secho(title, bold=True)
+    typer.secho(line(headers), dim=True)
+    for row in cells:
+        print(line(row))
+
+
+def print_saved(out: Path | None) -> None:
+    if out is not None:
+        print(f"\nSaved to {out}", file=sys.stderr)

@@ -1,0 +1,38 @@
+"""The one error that bad input raises."""
+
+import difflib
+from collections.abc import Iterable
+from os import PathLike
+
+
+class InputError(ValueError):
+    """Bad input. Reads as `file: place: problem. Mend.`, and ends a command with status 2."""
+
+    def __init__(
+        self,
+        problem: str,
+        *,
+        path: str | PathLike[str] | None = None,
+        place: str | None = None,
+        mend: str | None = None,
+    ) -> None:
+        self.problem, self.path, self.place, self.mend = problem, path, place, mend
+        text = ": ".join(str(part) for part in (path, place, problem.rstrip(".")) if part)
+        if mend:
+            text += f". {mend[0].upper()}{mend[1:]}"
+        super().__init__(text if text.endswith((".", "?")) else text + ".")
+
+    def within(self, path: str | PathLike[str] | None, place: str | None = None) -> "InputError":
+        """The same error, naming the file and place that the code raising it did not know."""
+        return InputError(
+            self.problem, path=self.path or path, place=self.place or place, mend=self.mend
+        )
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A mend for a mistyped name: the nearest choice, or else the list of choices."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if close := difflib.get_close_matches(name.casefold()[:200], by_folded, n=1):
+        return f"did you mean '{by_folded[close[0]]}'?"
+    names = list(by_folded.values())
+    return f"choose from {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"

@@ -1,0 +1,49 @@
+"""What a command found."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from npulab.chip import Chip
+from npulab.files import StrPath, file_hash
+from npulab.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Source:
+    """The input of a result. A built-in network or a folder has no hash."""
+
+    name: str
+    sha256: str | None = None
+    path: Path | None = None  # never saved: it only keeps the input from being overwritten
+
+    @classmethod
+    def of(cls, source: StrPath) -> "Source":
+        path = Path(source)
+        if path.is_file():
+            return cls(path.name, file_hash(path), path.resolve())
+        return cls(path.name or str(source))
+
+
+@dataclass(kw_only=True, repr=False)
+class ResultData:
+    """`summary` is the `--json` object. Each table is also an attribute: `result.layers`."""
+
+    kind: str  # the command that made it
+    summary: dict[str, Any]
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+    timeline: Timeline | None = None
+    chip: Chip | None = None
+    source: Source | None = None
+    files: dict[str, bytes | str] = field(default_factory=dict)  # saved as they are, by name
+
+    def __getattr__(self, name: str) -> pl.DataFrame:
+        tables: dict[str, pl.DataFrame] = vars(self).get("tables", {})
+        if name not in tables:
+            raise AttributeError(f"the result has no '{name}'; its tables are {list(tables)}")
+        return tables[name]
+
+    def __repr__(self) -> str:
+        return f"<npulab {self.kind} result with tables {list(self.tables)}>"

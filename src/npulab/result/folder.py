@@ -1,0 +1,133 @@
+"""The saved form of a result: result.json, Parquet tables to reopen, and CSV copies to read."""
+
+import io
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from npulab.chip import chip_from_dict, chip_to_dict
+from npulab.errors import InputError
+from npulab.files import StrPath, inside, read_bytes, read_text, write_folder
+from npulab.result.data import ResultData, Source
+from npulab.tabular import csv_bytes
+from npulab.timeline import SCHEMAS, Timeline
+from npulab.version import __version__
+
+FORMAT = 1
+INDEX = "result.json"
+
+
+class _Input(msgspec.Struct):
+    name: str
+    sha256: str | None
+
+
+class _Clock(msgspec.Struct):
+    tick_ns: float
+    unit: str
+    origin_ns: int
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _Index(_Versioned):
+    npulab_version: str
+    kind: str
+    input: _Input | None
+    summary: dict[str, Any]
+    chip: dict[str, Any] | None
+    tables: list[str]
+    timeline: _Clock | None
+    files: list[str]
+
+
+def _parquet(table: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    table.write_parquet(buffer, compression="lz4", statistics=False)
+    return buffer.getvalue()
+
+
+def write_result(
+    result: ResultData,
+    path: StrPath,
+    *,
+    extra: Mapping[str, bytes | str],
+    inputs: Iterable[StrPath] = (),
+) -> None:
+    """Save `result` with the `extra` files, which are derived from it and not read back."""
+    files: dict[str, bytes | str] = {**result.files, **extra}
+    for name, table in result.tables.items():
+        files[f"tables/{name}.parquet"] = _parquet(table)
+        if f"{name}.csv" not in files:
+            files[f"{name}.csv"] = csv_bytes(table)
+    timeline, source = result.timeline, result.source
+    for name, table in timeline.tables.items() if timeline else ():
+        files[f"timeline/{name}.parquet"] = _parquet(table)
+    index = _Index(
+        format=FORMAT,
+        npulab_version=__version__,
+        kind=result.kind,
+        input=_Input(source.name, source.sha256) if source else None,
+        summary=result.summary,
+        chip=chip_to_dict(result.chip) if result.chip else None,
+        tables=list(result.tables),
+        timeline=_Clock(timeline.tick_ns, timeline.unit, timeline.origin_ns) if timeline else None,
+        files=list(result.files),
+    )
+    files[INDEX] = msgspec.json.format(msgspec.json.encode(index))
+    protected = [*inputs, *([source.path] if source and source.path else [])]
+    write_folder(path, files, kind="result", inputs=protected)
+
+
+def _read_index(path: Path) -> _Index:
+    if not path.is_file():
+        raise InputError(
+            f"this is not a saved result: it has no {INDEX}",
+            path=path.parent,
+            mend="give a folder that --out or save() wrote",
+        )
+    text = read_text(path)
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format
+        if version == FORMAT:
+            return msgspec.json.decode(text, type=_Index)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(str(error), path=path, mend="save the result again") from error
+    raise InputError(
+        f"this npulab reads format {FORMAT}, not {version}", path=path, mend="upgrade npulab"
+    )
+
+
+def read_result(path: StrPath) -> ResultData:
+    """Open a saved result, given its folder or its result.json."""
+    folder = Path(path).parent if Path(path).name == INDEX else Path(path)
+    index = _read_index(folder / INDEX)
+
+    def member(name: str) -> bytes:
+        return read_bytes(inside(folder, name, path=folder / INDEX))
+
+    def table(name: str) -> pl.DataFrame:
+        try:
+            return pl.read_parquet(io.BytesIO(member(f"{name}.parquet")))
+        except pl.exceptions.PolarsError as error:
+            damaged = folder / f"{name}.parquet"
+            raise InputError("is damaged", path=damaged, mend="save the result again") from error
+
+    timeline = None
+    if index.timeline:
+        tables: dict[str, Any] = {name: table(f"timeline/{name}") for name in SCHEMAS}
+        timeline = Timeline(**msgspec.structs.asdict(index.timeline), **tables)
+    return ResultData(
+        kind=index.kind,
+        summary=index.summary,
+        tables={name: table(f"tables/{name}") for name in index.tables},
+        timeline=timeline,
+        chip=chip_from_dict(index.chip, path=folder / INDEX) if index.chip else None,
+        source=Source(index.input.name, index.input.sha256) if index.input else None,
+        files={name: member(name) for name in index.files},
+    )
