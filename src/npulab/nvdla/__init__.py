@@ -1,0 +1,1 @@
+"""NVDLA: register traces, the compiler that writes them, and their timing and arithmetic."""

@@ -1,0 +1,103 @@
+"""The .cfg traces of nv_small and nv_large."""
+
+import re
+from pathlib import Path
+
+from npulab.errors import InputError, suggest
+from npulab.files import read_text
+from npulab.nvdla.trace.commands import WORD, Block, Command, Op, Trace
+from npulab.nvdla.trace.registers import INTERRUPT_BITS, RegisterMap
+
+_CALL = re.compile(r"(\w+)\s*\((.*)\)\s*;?")
+# The player runs each unit's commands in a thread of their own, which these order. Taking the
+# commands in the order of the file meets that order already.
+_ORDERING = ("sync_notify", "sync_wait", "check_nothing")
+_NAMES = (
+    "reg_write",
+    "reg_read",
+    "reg_read_check",
+    "poll_reg_equal",
+    "intr_notify",
+    "mem_init",
+    "mem_load",
+    "check_crc",
+    "check_file",
+    *_ORDERING,
+)
+
+
+def _number(word: str) -> int:
+    number = int(word, 0)
+    if not 0 <= number <= WORD:
+        raise ValueError(word)
+    return number
+
+
+def _offset(registers: RegisterMap, word: str) -> int:
+    name = word.upper().removeprefix("NVDLA_").removesuffix("_0").replace("RBK.", "RUBIK.")
+    if name not in registers.by_name:
+        raise InputError(f"there is no register {word[:60]}", mend=suggest(name, registers.by_name))
+    return registers.offset(name)
+
+
+def _on_cvsram(memory: str) -> bool:
+    return {"pri_mem": False, "1": False, "sec_mem": True, "0": True}[memory.lower()]
+
+
+def _add(trace: Trace, name: str, words: list[str], line: int) -> None:
+    add, registers = trace.commands.append, trace.registers
+    match name, words:
+        case "reg_write", [register, value]:
+            add(Command(Op.WRITE, _offset(registers, register), _number(value), WORD, line))
+        case "reg_read", [register]:
+            add(Command(Op.READ, _offset(registers, register), 0, 0, line))
+        case "reg_read_check" | "poll_reg_equal", [register, value]:
+            op = Op.POLL if name == "poll_reg_equal" else Op.READ
+            add(Command(op, _offset(registers, register), _number(value), WORD, line))
+        case "intr_notify", [interrupt, _]:
+            source, _, group = interrupt.upper().rpartition("_")
+            bit = {"0": 1, "1": 2}[group] << INTERRUPT_BITS[source]
+            status = registers.offset("GLB.S_INTR_STATUS")
+            add(Command(Op.UNTIL, status, bit, bit, line))
+            add(Command(Op.WRITE, status, bit, WORD, line))
+        case "mem_init", [memory, address, length, pattern] if not length.startswith('"'):
+            fill = {"ALL_ZERO": 0, "ALL_ONE": 0xFF, "RANDOM": 0}[pattern.upper()]
+            block = Block(_number(address), _number(length), value=fill, cvsram=_on_cvsram(memory))
+            trace.add_block(Op.FILL, block, line)
+        case "mem_load" | "mem_init", [memory, address, file, *_]:
+            block = Block(_number(address), None, file.strip('"'), cvsram=_on_cvsram(memory))
+            trace.add_block(Op.LOAD, block, line)
+        case "check_crc", [_, memory, address, length, crc]:
+            span = _number(address), _number(length)
+            trace.add_block(
+                Op.CRC, Block(*span, value=_number(crc), cvsram=_on_cvsram(memory)), line
+            )
+        case "check_file", [_, memory, address, length, file]:
+            span = _number(address), _number(length)
+            trace.add_block(Op.DUMP, Block(*span, file.strip('"'), cvsram=_on_cvsram(memory)), line)
+        case _ if name not in _NAMES:
+            raise InputError(f"'{name[:40]}' is not a trace command", mend=suggest(name, _NAMES))
+        case _ if name not in _ORDERING:
+            raise ValueError(name)
+
+
+def read_cfg(path: Path, registers: RegisterMap) -> Trace:
+    trace = Trace(registers, path=path)
+    for line, whole in enumerate(read_text(path).split("\n"), 1):
+        if not (text := whole.partition("//")[0].strip()):
+            continue
+        call = _CALL.fullmatch(text)
+        try:
+            if not call:
+                raise ValueError(text)
+            _add(trace, call[1].lower(), [word.strip() for word in call[2].split(",")], line)
+        except InputError as error:
+            raise error.within(path, f"line {line}") from error
+        except (ValueError, KeyError) as error:
+            raise InputError(
+                f"'{text[:80]}' is malformed",
+                path=path,
+                place=f"line {line}",
+                mend="write one call a line, like reg_write(NVDLA_SDP.D_OP_ENABLE_0, 0x1);",
+            ) from error
+    return trace
