@@ -135,7 +135,7 @@ def decode(trace: Trace) -> list[Operation]:
         readers = iter(
             reader
             for reader in settings.get(f"{unit}_RDMA", [])
-            if not (sdp_reader_is_idle(reader) if unit == "SDP" else _is_flying_pdp(reader))
+            if unit != "SDP" or not sdp_reader_is_idle(reader)
         )
         engines.append([])
         for setting in settings.get(unit, []):
@@ -150,7 +150,3 @@ def decode(trace: Trace) -> list[Operation]:
             start = max(start, operation.command)
             ordered.append((start, len(ordered), operation))
     return [operation for _, _, operation in sorted(ordered)]
-
-
-def _is_flying_pdp(reader: Setting) -> bool:
-    return reader.unit == "PDP_RDMA" and not reader["flying_mode"]
