@@ -15,8 +15,8 @@ from npulab.network._graph import (
     Tensor,
     Window,
 )
-from npulab.network._read import READERS, Shapes, read_network
-from npulab.network._shapes import checked_shapes, parse_shapes
+from npulab.network._read import READERS, read_network
+from npulab.network._shapes import ShapeOptions, Shapes, checked_shapes
 from npulab.network.builtin import BUILT_IN, built_in
 
 __all__ = [
@@ -33,11 +33,11 @@ __all__ = [
     "Layer",
     "Network",
     "Shape",
+    "ShapeOptions",
     "Shapes",
     "Tensor",
     "Window",
     "built_in",
     "checked_shapes",
-    "parse_shapes",
     "read_network",
 ]

@@ -59,7 +59,9 @@ class Builder:
 
     def constant(self, name: str, values: ArrayLike) -> Tensor:
         array = np.asarray(values, np.float32)
-        return Tensor(self._unique(name), array.shape, constant=True, load=lambda: array)
+        return Tensor(
+            self._unique(name), array.shape, constant=True, load=partial(np.asarray, array)
+        )
 
     def weight(self, name: str, shape: Shape, mean: float = 0.0, spread: float = 0.1) -> Tensor:
         """A constant whose random values, if any, are uniform within `spread` of `mean`."""

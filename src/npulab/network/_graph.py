@@ -59,7 +59,7 @@ class Tensor:
             raise InputError(
                 "the model has no values for this weight",
                 place=f"tensor {self.name!r}",
-                mend="give a model with its weights (for Caffe, pass the caffemodel with --weights)",
+                mend="give a model with its weights; for Caffe, name the caffemodel with --weights",
             )
         return self.load().reshape(self.shape)
 
@@ -110,7 +110,8 @@ class Layer:
     - lrn: `size`, `alpha`, `beta`, `bias`, `within_channel`
     - concat, softmax: `axis`; transpose: `perm`; reshape, identity
 
-    Any other operator keeps its name from the source format, in snake case.
+    Any other operator keeps its name from the source format, in snake case. Its reader may add
+    the attribute `evaluate`, a function from input to output arrays, and the annotation `macs`.
     """
 
     name: str
@@ -148,7 +149,7 @@ class Layer:
             return self.output.elements * prod(self.inputs[1].shape[1:])
         if self.op == "matmul":
             return self.output.elements * self.input.shape[-1]
-        return 0
+        return int(self.annotations.get("macs", 0))
 
     @property
     def weights(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from os import PathLike
@@ -10,9 +9,8 @@ from pathlib import Path
 
 from npulab.errors import InputError
 from npulab.network._graph import Network
+from npulab.network._shapes import ShapeOptions, parse_shapes
 from npulab.network.builtin import BUILT_IN, built_in
-
-Shapes = Mapping[str, Sequence[int]]
 
 MAX_LAYERS = 100_000
 MAX_TENSOR_ELEMENTS = 2**36
@@ -31,7 +29,7 @@ READERS = {
 def read_network(
     source: str | PathLike[str] | Network,
     *,
-    shapes: Shapes | None = None,
+    shapes: ShapeOptions | None = None,
     weights: str | PathLike[str] | None = None,
 ) -> Network:
     """Read a built-in network or a model file. A Network is returned as it is.
@@ -41,12 +39,12 @@ def read_network(
     """
     if isinstance(source, Network):
         return source
-    path = Path(source)
+    path, sizes = Path(source), parse_shapes(shapes)
     module = READERS.get(path.suffix.lower())
     if weights is not None and module != "caffe":
         raise InputError("only a prototxt takes separate weights", path=path, mend="drop --weights")
     if str(source) in BUILT_IN:
-        return _within_limits(built_in(str(source), shapes=shapes), path)
+        return _within_limits(built_in(str(source), shapes=sizes), path)
     if module is None:
         nearest = get_close_matches(str(source).lower(), BUILT_IN, n=1)
         raise InputError(
@@ -58,7 +56,7 @@ def read_network(
         )
     reader = getattr(import_module(f"npulab.network.readers.{module}"), f"read_{module}")
     options = {} if weights is None else {"weights": Path(weights)}
-    return _within_limits(reader(path, shapes=shapes, **options), path)
+    return _within_limits(reader(path, shapes=sizes, **options), path)
 
 
 def _within_limits(network: Network, path: Path) -> Network:

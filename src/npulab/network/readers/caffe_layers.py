@@ -1,0 +1,257 @@
+"""Caffe's layer types, each as calls to a Builder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+from npulab.network import Builder, Tensor
+from npulab.network.readers.caffe_schema import ENUMS
+
+
+def _pair(settings: Any, name: str, default: int) -> tuple[int, int]:
+    """A setting given once, once for each axis, or as `_h` and `_w`."""
+    stem = name.removesuffix("_size")
+    if name != "dilation" and (settings.HasField(f"{stem}_h") or settings.HasField(f"{stem}_w")):
+        return getattr(settings, f"{stem}_h") or default, getattr(settings, f"{stem}_w") or default
+    values = getattr(settings, name) or [default]
+    return values[0], values[-1]
+
+
+def _axis(net: Builder, layer: Any, x: Tensor, axis: int) -> int:
+    if not -len(x.shape) <= axis < len(x.shape):
+        net.refuse(layer.name, f"an input of shape {x.shape} has no axis {axis}")
+    return axis % len(x.shape)
+
+
+def _convolution(net: Builder, layer: Any, *inputs: Tensor, kind: str = "") -> list[Tensor]:
+    settings = layer.convolution_param
+    return [
+        net.conv(
+            x,
+            settings.num_output,
+            _pair(settings, "kernel_size", 0),
+            stride=_pair(settings, "stride", 1),
+            pad=_pair(settings, "pad", 0),
+            dilation=_pair(settings, "dilation", 1),
+            groups=x.shape[1] if kind == "depthwise" and len(x.shape) > 1 else settings.group,
+            bias=settings.bias_term,
+            transposed=kind == "transposed",
+            name=layer.name,
+        )
+        for x in inputs
+    ]
+
+
+def _pooling(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    settings = layer.pooling_param
+    if ENUMS["Pool"][settings.pool] == "STOCHASTIC":
+        net.refuse(layer.name, "stochastic pooling is not supported")
+    return net.pool(
+        "max_pool" if ENUMS["Pool"][settings.pool] == "MAX" else "avg_pool",
+        x,
+        None if settings.global_pooling else _pair(settings, "kernel_size", 0),
+        stride=_pair(settings, "stride", 1),
+        pad=_pair(settings, "pad", 0),
+        round_up=settings.ceil_mode and ENUMS["Round"][settings.round_mode] == "CEIL",
+        name=layer.name,
+    )
+
+
+def _inner_product(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    settings = layer.inner_product_param
+    axis = _axis(net, layer, x, settings.axis)
+    if len(x.shape) > axis + 1:
+        x = net.reshape(x, (*x.shape[:axis], -1), name=f"{layer.name}.flatten")
+    return net.fc(x, settings.num_output, bias=settings.bias_term, name=layer.name)
+
+
+def _lrn(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    settings = layer.lrn_param
+    within = ENUMS["Region"][settings.norm_region] == "WITHIN_CHANNEL"
+    if len(x.shape) != 4 or settings.local_size % 2 == 0:
+        net.refuse(layer.name, "LRN needs an image and an odd local_size")
+    return net.layer(
+        "lrn",
+        x,
+        name=layer.name,
+        size=settings.local_size,
+        alpha=settings.alpha,
+        beta=settings.beta,
+        bias=1.0 if within else settings.k,
+        within_channel=within,
+    )
+
+
+def _batch_norm(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    _axis(net, layer, x, 1)
+    terms = (net.weight(f"{layer.name}.{role}", x.shape[1:2]) for role in ("mean", "variance"))
+    return net.layer("batch_norm", x, *terms, name=layer.name, epsilon=layer.batch_norm_param.eps)
+
+
+def _affine(op: str, net: Builder, layer: Any, x: Tensor, *others: Tensor) -> Tensor:
+    """Scale or Bias: the operand, learnt or a second bottom, lines up with `axis`."""
+    settings = layer.scale_param if op == "mul" else layer.bias_param
+    axis, has_bias = _axis(net, layer, x, settings.axis), op == "mul" and settings.bias_term
+    sizes = x.shape[axis:] if settings.num_axes < 0 else x.shape[axis : axis + settings.num_axes]
+    if op == "mul" and not others and (axis, len(sizes)) == (1, 1):
+        roles = ("weight", "bias") if has_bias else ("weight",)
+        terms = (net.weight(f"{layer.name}.{role}", sizes) for role in roles)
+        return net.layer("scale", x, *terms, name=layer.name)
+    sizes = others[0].shape if others else sizes
+    shape = (*sizes, *[1] * (len(x.shape) - axis - len(sizes)))
+    if others:
+        operand = net.reshape(others[0], shape, name=f"{layer.name}.operand")
+    else:
+        operand = net.weight(f"{layer.name}.weight", shape)
+    x = net.elementwise(op, x, operand, name=layer.name)
+    if has_bias:  # the first blob, if the scale is not learnt
+        bias = net.weight(f"{layer.name}.{'weight' if others else 'bias'}", shape)
+        x = net.elementwise("add", x, bias, name=f"{layer.name}.shift")
+    return x
+
+
+def _relu(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    if slope := layer.relu_param.negative_slope:
+        return net.layer("leaky_relu", x, name=layer.name, alpha=slope)
+    return net.layer("relu", x, name=layer.name)
+
+
+def _prelu(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    channels = 1 if layer.prelu_param.channel_shared else x.shape[_axis(net, layer, x, 1)]
+    slope = net.weight(f"{layer.name}.weight", (channels, *[1] * (len(x.shape) - 2)))
+    return net.layer("prelu", x, slope, name=layer.name)
+
+
+def _with_scalar(net: Builder, op: str, x: Tensor, value: float, name: str) -> Tensor:
+    return net.elementwise(op, x, net.constant(f"{name}.value", value), name=name)
+
+
+def _power(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    settings = layer.power_param
+    x = _with_scalar(net, "mul", x, settings.scale, f"{layer.name}.scale")
+    if settings.power == 1:
+        return _with_scalar(net, "add", x, settings.shift, layer.name)
+    x = _with_scalar(net, "add", x, settings.shift, f"{layer.name}.shift")
+    return _with_scalar(net, "pow", x, settings.power, layer.name)
+
+
+def _eltwise(net: Builder, layer: Any, *inputs: Tensor) -> Tensor:
+    settings = layer.eltwise_param
+    if len(inputs) < 2 or len(settings.coeff) not in (0, len(inputs)):
+        net.refuse(layer.name, "it needs two or more bottoms, and a coeff for all or for none")
+    terms = [
+        x if factor == 1 else _with_scalar(net, "mul", x, factor, f"{layer.name}.coeff")
+        for x, factor in zip(inputs, settings.coeff or [1] * len(inputs), strict=True)
+    ]
+    return net.elementwise(("mul", "add", "max")[settings.operation], *terms, name=layer.name)
+
+
+def _concat(net: Builder, layer: Any, *inputs: Tensor) -> Tensor:
+    settings = layer.concat_param
+    axis = settings.concat_dim if settings.HasField("concat_dim") else settings.axis
+    return net.concat(*inputs, axis=_axis(net, layer, inputs[0], axis), name=layer.name)
+
+
+def _box(net: Builder, name: str, x: Tensor, starts: Sequence[int], shape: Sequence[int]) -> Tensor:
+    if any(start + size > whole for start, size, whole in zip(starts, shape, x.shape, strict=True)):
+        net.refuse(name, f"it reaches outside its input of shape {x.shape}")
+    return net.layer("crop", x, name=name, shape=shape, starts=tuple(starts))
+
+
+def _slice(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> list[Tensor]:
+    settings, parts = layer.slice_param, len(layer.top)
+    axis = settings.slice_dim if settings.HasField("slice_dim") else settings.axis
+    axis = _axis(net, layer, x, axis)
+    cuts = settings.slice_point or [x.shape[axis] * part // parts for part in range(1, parts)]
+    return [
+        _box(
+            net,
+            layer.name,
+            x,
+            [start if each == axis else 0 for each in range(len(x.shape))],
+            (*x.shape[:axis], stop - start, *x.shape[axis + 1 :]),
+        )
+        for start, stop in pairwise((0, *cuts, x.shape[axis]))
+    ]
+
+
+def _crop(net: Builder, layer: Any, x: Tensor, *like: Tensor) -> Tensor:
+    axis, offsets = _axis(net, layer, x, layer.crop_param.axis), [*layer.crop_param.offset] or [0]
+    offsets *= len(x.shape) - axis if len(offsets) == 1 else 1
+    if not like or not len(like[0].shape) == len(x.shape) == axis + len(offsets):
+        net.refuse(layer.name, "it needs two bottoms of one rank, and an offset for each axis")
+    return _box(net, layer.name, x, [0] * axis + offsets, x.shape[:axis] + like[0].shape[axis:])
+
+
+def _flatten(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    first = _axis(net, layer, x, layer.flatten_param.axis)
+    stop = _axis(net, layer, x, layer.flatten_param.end_axis) + 1
+    shape = (*x.shape[:first], prod(x.shape[first:stop]), *x.shape[stop:])
+    return net.reshape(x, shape, name=layer.name)
+
+
+def _reshape(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    settings = layer.reshape_param
+    first = settings.axis % (len(x.shape) + 1)
+    stop = len(x.shape) if settings.num_axes < 0 else first + settings.num_axes
+    old = [*x.shape[first:], *[0] * len(settings.shape.dim)]
+    sizes = [size or old[index] for index, size in enumerate(settings.shape.dim)]
+    return net.reshape(x, (*x.shape[:first], *sizes, *x.shape[stop:]), name=layer.name)
+
+
+def _permute(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    order = list(dict.fromkeys([*layer.permute_param.order, *range(len(x.shape))]))
+    _axis(net, layer, x, max(order))
+    return net.transpose(x, order, name=layer.name)
+
+
+def _plain(op: str, settings: Callable[[Any], dict[str, Any]] = lambda _: {}) -> Rule:
+    return lambda net, layer, x, *_: net.layer(op, x, name=layer.name, **settings(layer))
+
+
+def _softmax(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    axis = _axis(net, layer, x, layer.softmax_param.axis)
+    return net.layer("softmax", x, name=layer.name, axis=axis)
+
+
+# Called with the builder, the layer's message and its bottoms; gives its tops.
+Rule = Callable[..., Tensor | list[Tensor]]
+
+RULES: dict[str, Rule] = {
+    "convolution": _convolution,
+    "deconvolution": partial(_convolution, kind="transposed"),
+    "convolutiondepthwise": partial(_convolution, kind="depthwise"),
+    "depthwiseconvolution": partial(_convolution, kind="depthwise"),
+    "pooling": _pooling,
+    "innerproduct": _inner_product,
+    "lrn": _lrn,
+    "batchnorm": _batch_norm,
+    "scale": partial(_affine, "mul"),
+    "bias": partial(_affine, "add"),
+    "relu": _relu,
+    "prelu": _prelu,
+    "relu6": _plain("clip", lambda _: {"min": 0.0, "max": 6.0}),
+    "clip": _plain(
+        "clip", lambda layer: {"min": layer.clip_param.min, "max": layer.clip_param.max}
+    ),
+    "elu": _plain("elu", lambda layer: {"alpha": layer.elu_param.alpha}),
+    "sigmoid": _plain("sigmoid"),
+    "tanh": _plain("tanh"),
+    "absval": _plain("abs"),
+    "bnll": _plain("softplus"),
+    "dropout": _plain("identity"),
+    "split": _plain("identity"),
+    "power": _power,
+    "eltwise": _eltwise,
+    "concat": _concat,
+    "slice": _slice,
+    "crop": _crop,
+    "flatten": _flatten,
+    "reshape": _reshape,
+    "permute": _permute,
+    "softmax": _softmax,
+}

@@ -1,0 +1,132 @@
+"""The names, numbers and defaults of Caffe's message fields, as protobuf classes.
+
+A field is `name:number:type`, with `*` after the type if it repeats and `=default` at the end.
+Fields that only training reads are declared too, so that a mistyped name is an error.
+"""
+
+from functools import cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+# The old `layers` syntax spells a type as one of these numbers.
+_OLD_TYPES = (
+    "NONE ACCURACY BNLL CONCAT CONVOLUTION DATA DROPOUT EUCLIDEAN_LOSS FLATTEN HDF5_DATA "
+    "HDF5_OUTPUT IM2COL IMAGE_DATA INFOGAIN_LOSS INNER_PRODUCT LRN MULTINOMIAL_LOGISTIC_LOSS "
+    "POOLING RELU SIGMOID SOFTMAX SOFTMAX_LOSS SPLIT TANH WINDOW_DATA ELTWISE POWER "
+    "SIGMOID_CROSS_ENTROPY_LOSS HINGE_LOSS MEMORY_DATA ARGMAX THRESHOLD DUMMY_DATA SLICE MVN "
+    "ABSVAL SILENCE CONTRASTIVE_LOSS EXP DECONVOLUTION"
+)
+ENUMS = {
+    "OldType": _OLD_TYPES.split(),
+    "Phase": ["TRAIN", "TEST"],
+    "Engine": ["DEFAULT", "CAFFE", "CUDNN"],
+    "Pool": ["MAX", "AVE", "STOCHASTIC"],
+    "Round": ["CEIL", "FLOOR"],
+    "Operation": ["PROD", "SUM", "MAX"],
+    "Region": ["ACROSS_CHANNELS", "WITHIN_CHANNEL"],
+    "Variance": ["FAN_IN", "FAN_OUT", "AVERAGE"],
+    "Backend": ["LEVELDB", "LMDB"],
+    "Share": ["STRICT", "PERMISSIVE"],
+    "Normalization": ["FULL", "VALID", "BATCH_SIZE", "NONE"],
+}
+
+# The settings of each kind of layer: its field name, then its own fields.
+_SETTINGS = {
+    "convolution": "num_output:1:uint32 bias_term:2:bool=true pad:3:uint32* kernel_size:4:uint32* "
+    "group:5:uint32=1 stride:6:uint32* weight_filler:7:Filler bias_filler:8:Filler pad_h:9:uint32 "
+    "pad_w:10:uint32 kernel_h:11:uint32 kernel_w:12:uint32 stride_h:13:uint32 stride_w:14:uint32 "
+    "engine:15:Engine axis:16:int32=1 force_nd_im2col:17:bool dilation:18:uint32*",
+    "pooling": "pool:1:Pool kernel_size:2:uint32* stride:3:uint32* pad:4:uint32* kernel_h:5:uint32 "
+    "kernel_w:6:uint32 stride_h:7:uint32 stride_w:8:uint32 pad_h:9:uint32 pad_w:10:uint32 "
+    "engine:11:Engine global_pooling:12:bool round_mode:13:Round ceil_mode:14:bool=true",
+    "inner_product": "num_output:1:uint32 bias_term:2:bool=true weight_filler:3:Filler "
+    "bias_filler:4:Filler axis:5:int32=1 transpose:6:bool",
+    "lrn": "local_size:1:uint32=5 alpha:2:float=1 beta:3:float=0.75 norm_region:4:Region "
+    "k:5:float=1 engine:6:Engine",
+    "batch_norm": "use_global_stats:1:bool moving_average_fraction:2:float eps:3:float=1e-5",
+    "scale": "axis:1:int32=1 num_axes:2:int32=1 filler:3:Filler bias_term:4:bool "
+    "bias_filler:5:Filler",
+    "bias": "axis:1:int32=1 num_axes:2:int32=1 filler:3:Filler",
+    "relu": "negative_slope:1:float engine:2:Engine",
+    "prelu": "filler:1:Filler channel_shared:2:bool",
+    "clip": "min:1:float max:2:float",
+    "elu": "alpha:1:float=1",
+    "sigmoid": "engine:1:Engine",
+    "tanh": "engine:1:Engine",
+    "power": "power:1:float=1 scale:2:float=1 shift:3:float",
+    "eltwise": "operation:1:Operation=SUM coeff:2:float* stable_prod_grad:3:bool",
+    "concat": "concat_dim:1:uint32=1 axis:2:int32=1",
+    "slice": "slice_dim:1:uint32=1 slice_point:2:uint32* axis:3:int32=1",
+    "crop": "axis:1:int32=2 offset:2:uint32*",
+    "softmax": "engine:1:Engine axis:2:int32=1",
+    "flatten": "axis:1:int32=1 end_axis:2:int32=-1",
+    "reshape": "shape:1:Shape axis:2:int32 num_axes:3:int32=-1",
+    "permute": "order:1:uint32*",
+    "dropout": "dropout_ratio:1:float",
+    "input": "shape:1:Shape*",
+    "dummy_data": "data_filler:1:Filler* shape:6:Shape*",
+    "memory_data": "batch_size:1:uint32 channels:2:uint32 height:3:uint32 width:4:uint32",
+    "data": "source:1:string scale:2:float mean_file:3:string batch_size:4:uint32 "
+    "crop_size:5:uint32 mirror:6:bool rand_skip:7:uint32 backend:8:Backend "
+    "force_encoded_color:9:bool prefetch:10:uint32",
+    "image_data": "source:1:string batch_size:4:uint32 rand_skip:7:uint32 shuffle:8:bool "
+    "new_height:9:uint32 new_width:10:uint32 is_color:11:bool=true root_folder:12:string",
+    "hdf5_data": "source:1:string batch_size:2:uint32 shuffle:3:bool",
+    "transform": "scale:1:float mirror:2:bool crop_size:3:uint32 mean_file:4:string "
+    "mean_value:5:float* force_color:6:bool force_gray:7:bool",
+    "accuracy": "top_k:1:uint32 axis:2:int32 ignore_label:3:int32",
+    "loss": "ignore_label:1:int32 normalize:2:bool normalization:3:Normalization",
+}
+# Settings are read from text alone, so their numbers need only stay clear of a caffemodel's.
+_ALL_SETTINGS = " ".join(
+    f"{kind}_param:{number}:{kind}_settings" for number, kind in enumerate(_SETTINGS, 50_000)
+)
+_MESSAGES = {
+    "Net": "name:1:string layers:2:OldLayer* input:3:string* input_dim:4:int32* "
+    "force_backward:5:bool state:6:Rule debug_info:7:bool input_shape:8:Shape* layer:100:Layer*",
+    "Layer": "name:1:string type:2:string bottom:3:string* top:4:string* loss_weight:5:float* "
+    "param:6:Learning* blobs:7:Blob* include:8:Rule* exclude:9:Rule* phase:10:Phase "
+    f"propagate_down:11:bool* {_ALL_SETTINGS}",
+    "OldLayer": "bottom:2:string* top:3:string* name:4:string type:5:OldType blobs:6:Blob* "
+    "blobs_lr:7:float* weight_decay:8:float* include:32:Rule* exclude:33:Rule* "
+    f"loss_weight:35:float* param:1001:string* blob_share_mode:1002:Share* {_ALL_SETTINGS}",
+    "Blob": "num:1:int32 channels:2:int32 height:3:int32 width:4:int32 data:5:float* "
+    "shape:7:Shape double_data:8:double*",
+    "Shape": "dim:1:int64*",
+    "Rule": "phase:1:Phase min_level:2:int32 max_level:3:int32 stage:4:string* not_stage:5:string*",
+    "Learning": "name:1:string share_mode:2:Share lr_mult:3:float decay_mult:4:float",
+    "Filler": "type:1:string value:2:float min:3:float max:4:float mean:5:float std:6:float "
+    "sparse:7:int32 variance_norm:8:Variance",
+    **{f"{kind}_settings": fields for kind, fields in _SETTINGS.items()},
+}
+
+
+@cache
+def net_class() -> Any:
+    """The class of a whole prototxt or caffemodel."""
+    file = descriptor_pb2.FileDescriptorProto(name="caffe.proto", package="caffe")
+    for name, values in ENUMS.items():
+        # Each in a message of its own, because the values of enums in one scope must differ.
+        enum = file.message_type.add(name=name).enum_type.add(name="Value")
+        for number, value in enumerate(values):
+            enum.value.add(name=value, number=number)
+    kinds: Any = descriptor_pb2.FieldDescriptorProto
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for text in fields.split():
+            declaration, _, default = text.partition("=")
+            field_name, number_text, kind = declaration.rstrip("*").split(":")
+            field = message.field.add(name=field_name, number=int(number_text))
+            field.label = kinds.LABEL_REPEATED if "*" in declaration else kinds.LABEL_OPTIONAL
+            if kind in ENUMS:
+                field.type, field.type_name = kinds.TYPE_ENUM, f".caffe.{kind}.Value"
+            elif kind in _MESSAGES:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".caffe.{kind}"
+            else:
+                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+            if default:
+                field.default_value = default
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("caffe.Net"))
