@@ -1,0 +1,145 @@
+"""What is to be planned, from a CSV, a tracealloc file, a model or a list of buffers."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace as changed
+
+from npulab.errors import InputError, suggest
+from npulab.files import StrPath, read_text
+from npulab.network import Network, ShapeOptions, read_network
+from npulab.planner.buffer_csv import DEFAULT_SEGMENT, Request, read_buffer_csv
+from npulab.planner.buffers import MAX_BUFFERS, MAX_BYTES, Buffer, Ints
+from npulab.planner.layout import Layout, waste
+from npulab.planner.model import DEFAULT_ALIGNMENT, Schedule, schedule
+from npulab.planner.tracealloc import Lifetimes, read_tracealloc
+
+
+@dataclass
+class Job:
+    requests: dict[str, Request]
+    facts: dict[str, Any] = field(default_factory=dict)
+    schedule: Schedule | None = None
+    cautious: bool = False  # buffers are kept a tick longer than the input says, to be safe
+
+
+def read_job(
+    source: StrPath | Network | Sequence[Buffer],
+    alignment: int | None,
+    reorder: bool,
+    in_place: bool,
+    lifetimes: Lifetimes | None,
+    shapes: ShapeOptions | None,
+) -> Job:
+    suffix = Path(source).suffix.lower() if isinstance(source, str | PathLike) else ""
+    if lifetimes not in (None, "inclusive", "exclusive"):
+        raise InputError(
+            f"'{lifetimes}' is unknown",
+            place="--lifetimes",
+            mend=suggest(str(lifetimes), ("inclusive", "exclusive")),
+        )
+    if lifetimes and suffix != ".json":
+        raise InputError("--lifetimes is for tracealloc files", mend="drop it")
+    if not isinstance(source, str | PathLike | Network):
+        job = Job({DEFAULT_SEGMENT: Request(list(source), [b.size for b in source])})
+    elif not isinstance(source, Network) and suffix == ".json":
+        job = _read_layouts(source, lifetimes)
+    elif not isinstance(source, Network) and suffix == ".csv" and not _is_layer_table(source):
+        job = Job(read_buffer_csv(source))
+    else:
+        network = read_network(source, shapes=shapes)
+        steps = schedule(
+            network, alignment=alignment or DEFAULT_ALIGNMENT, reorder=reorder, in_place=in_place
+        )
+        return Job(
+            {DEFAULT_SEGMENT: Request(steps.buffers, list(steps.traffic_bytes))}, schedule=steps
+        )
+    if reorder or in_place or shapes:
+        raise InputError("--reorder, --in-place and --shape are for models", mend="drop them")
+    for request in job.requests.values() if alignment else ():
+        request.buffers = [
+            changed(b, alignment=math.lcm(b.alignment, alignment or 1)) for b in request.buffers
+        ]
+    return job
+
+
+def _is_layer_table(path: StrPath) -> bool:
+    """Mora's models are CSV files too."""
+    return {"ic", "oc", "ks"} <= set(re.findall(r"\w+", read_text(path)[:4096].casefold()))
+
+
+def _read_layouts(path: StrPath, lifetimes: Lifetimes | None) -> Job:
+    file = read_tracealloc(path, lifetimes)
+    cautious = file.lifetimes == "either"
+    requests, given = {}, []
+    for layout in file.layouts:
+        columns = (a.tolist() for a in (layout.lower, layout.upper + cautious, layout.size))
+        buffers = list(map(Buffer, layout.origins, *columns))
+        requests[layout.name] = Request(
+            buffers, layout.size.tolist(), layout.offset.tolist(), layout.declared_bytes
+        )
+        declared = layout.declared_bytes
+        given.append(
+            {
+                "segment": layout.name,
+                "declared_bytes": declared,
+                "peak_bytes": layout.peak_bytes,
+                "max_load_bytes": layout.max_load_bytes,
+                "waste": waste(layout.peak_bytes, layout.max_load_bytes),
+                "overflows": declared is not None and layout.peak_bytes > declared,
+                "overlapping": int((layout.partners >= 0).sum()),
+                "first_overlap": layout.first_overlap(),
+            }
+        )
+    facts = {
+        "lifetimes": "inclusive" if cautious else file.lifetimes,
+        "lifetimes_evidence": file.evidence,
+        "input": given,
+    }
+    return Job(requests, facts, cautious=cautious)
+
+
+def check_request(request: Request) -> None:
+    buffers = request.buffers
+    if len(buffers) > MAX_BUFFERS or sum(b.size + b.alignment for b in buffers) > MAX_BYTES * 64:
+        raise InputError(
+            f"the limits are {MAX_BUFFERS:,} buffers and 2^59 bytes in all",
+            mend="split the problem",
+        )
+    for b in buffers:
+        if (
+            b.size < 0
+            or b.upper < b.lower
+            or b.alignment < 1
+            or (b.offset and (b.offset < 0 or b.offset % b.alignment))
+        ):
+            mend = "give lower <= upper, a size from 0 and an aligned offset"
+            raise InputError("it is not a valid buffer", place=f"buffer {b.name!r}", mend=mend)
+    fixed = [b for b in buffers if b.offset is not None]
+    if clash := Layout.of("", fixed, [b.offset or 0 for b in fixed]).first_overlap():
+        raise InputError(clash, place="column offset", mend="move one, or leave its offset blank")
+
+
+def valid_hints(request: Request) -> Ints | None:
+    if not request.hints:
+        return None
+    offsets = [
+        hint if b.offset is None else b.offset
+        for b, hint in zip(request.buffers, request.hints, strict=True)
+    ]
+    if any(
+        offset < 0 or offset % b.alignment
+        for b, offset in zip(request.buffers, offsets, strict=True)
+    ):
+        return None
+    return (
+        None
+        if Layout.of("", request.buffers, offsets).first_overlap()
+        else np.array(offsets, np.int64)
+    )

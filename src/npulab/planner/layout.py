@@ -1,0 +1,81 @@
+"""A finished layout of one memory: what a tracealloc file holds, and what the memory map draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from npulab.planner.buffers import Buffer, Ints
+from npulab.planner.overlaps import partners
+
+
+def waste(peak_bytes: int, max_load_bytes: int) -> float:
+    return peak_bytes / max_load_bytes - 1 if max_load_bytes else 0.0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Boxes of `size` bytes at `offset`, alive during [lower, upper)."""
+
+    name: str
+    origins: list[str]
+    lower: Ints
+    upper: Ints
+    offset: Ints
+    size: Ints
+    declared_bytes: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        buffers: Sequence[Buffer],
+        offsets: Sequence[int],
+        declared_bytes: int | None = None,
+    ) -> "Layout":
+        """One box for each stretch during which a buffer holds bytes."""
+        origins, rows = [], []
+        for buffer, offset in zip(buffers, offsets, strict=True):
+            for lower, upper, low, high in buffer.pieces():
+                origins.append(buffer.name)
+                rows.append((lower, upper, offset + low, high - low))
+        columns = np.array(rows, np.int64).reshape(-1, 4).T.copy()
+        return cls(name, origins, columns[0], columns[1], columns[2], columns[3], declared_bytes)
+
+    @property
+    def peak_bytes(self) -> int:
+        return int((self.offset + self.size).max(initial=0))
+
+    @cached_property
+    def load(self) -> tuple[Ints, Ints]:
+        """Times, and the bytes alive from each of them until the next."""
+        times = np.concatenate((self.lower, self.upper))
+        order = np.argsort(times)
+        times, alive = times[order], np.cumsum(np.concatenate((self.size, -self.size))[order])
+        last = np.flatnonzero(np.diff(times, append=times[-1:] + 1))
+        return times[last], alive[last]
+
+    @property
+    def max_load_bytes(self) -> int:
+        return int(self.load[1].max(initial=0))
+
+    @property
+    def busiest_moment(self) -> int:
+        times, alive = self.load
+        return int(times[alive.argmax()]) if len(times) else 0
+
+    @cached_property
+    def partners(self) -> Ints:
+        """For each box, one that it overlaps, or -1."""
+        return partners(self.lower, self.upper, self.offset, self.size)
+
+    def first_overlap(self) -> str | None:
+        """The earliest collision, in words."""
+        colliding = np.flatnonzero(self.partners >= 0)
+        if not len(colliding):
+            return None
+        one = colliding[self.lower[colliding].argmin()]
+        both = [one, self.partners[one]]
+        names = " and ".join(repr(self.origins[box]) for box in both)
+        return f"{names} both hold byte {self.offset[both].max()} at time {self.lower[both].max()}"

@@ -1,0 +1,136 @@
+"""A plan for any number of buffers in one pass: keep filling a valley of the skyline."""
+
+import numpy as np
+
+from npulab.kernels import inner_kernel, lean_kernel
+from npulab.planner.buffers import FREE, Ints, Problem
+
+_WALL = 1 << 62
+_END, _RANK = range(2)
+_HEIGHT, _LEFT, _RIGHT = range(3)
+
+
+class Skyline:
+    """Takes each movable buffer as a solid box over its whole span."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        first, last = problem.spans()
+        movable = np.flatnonzero(problem.fixed == FREE)
+        self._order = movable[np.argsort(first[movable], kind="stable")]
+        self._boxes = np.array(
+            [a[self._order] for a in (first, last, problem.size, problem.alignment)]
+        )
+        self._born = np.searchsorted(self._boxes[0], np.arange(len(problem.moments) + 1))
+        offset = problem.fixed[problem.owner]
+        pieces = np.array(
+            [problem.first, problem.last, offset + problem.low, offset + problem.high]
+        ).T
+        obstacles = pieces[offset != FREE]
+        self._obstacles = np.ascontiguousarray(obstacles[np.argsort(obstacles[:, 2])])
+
+    def place_all(self, rank: Ints) -> Ints:
+        """Each valley takes the buffer of least `rank` that lies within it."""
+        count = len(self._order)
+        leaves = 1 << count.bit_length()
+        tree = np.full((2 * leaves, 2), _WALL)
+        tree[leaves : leaves + count, _END] = self._boxes[1]
+        tree[leaves : leaves + count, _RANK] = rank[self._order]
+        placed, flats = np.empty(count, np.int64), np.zeros((len(self._born), 3), np.int64)
+        _fill(
+            self._boxes, self._born, self._obstacles, tree, flats, np.empty(256, np.int64), placed
+        )
+        offsets = self._problem.fixed.copy()
+        offsets[self._order] = placed
+        return offsets
+
+
+@inner_kernel
+def _pull_up(tree: Ints, node: int) -> None:
+    for column in range(2):
+        tree[node, column] = min(tree[2 * node, column], tree[2 * node + 1, column])
+
+
+@inner_kernel
+def _best_within(tree: Ints, stack: Ints, start: int, stop: int, end: int) -> int:
+    """Of the unplaced boxes start:stop, the one of least rank that ends by `end`, or -1."""
+    leaves = len(tree) // 2
+    start, stop, count = start + leaves, stop + leaves, 0
+    while start < stop:
+        stack[count] = start
+        count += start & 1
+        stack[count] = stop - 1
+        count += stop & 1
+        start, stop = (start + 1) >> 1, stop >> 1
+    best, least = -1, _WALL
+    while count:
+        count -= 1
+        node = stack[count]
+        if tree[node, _END] > end or tree[node, _RANK] >= least:
+            continue
+        if node >= leaves:
+            best, least = node - leaves, tree[node, _RANK]
+        else:
+            likelier = 2 * node + (tree[2 * node + 1, _RANK] < tree[2 * node, _RANK])
+            stack[count], stack[count + 1] = likelier ^ 1, likelier
+            count += 2
+    return best
+
+
+@lean_kernel
+def _fill(
+    boxes: Ints, born: Ints, obstacles: Ints, tree: Ints, flats: Ints, stack: Ints, offsets: Ints
+) -> None:
+    """`flats` is a linked list of the skyline's level stretches, indexed by their first section."""
+    leaves, sections = len(tree) // 2, len(flats) - 1
+    for node in range(leaves - 1, 0, -1):
+        _pull_up(tree, node)
+    flats[0, _RIGHT], flats[sections, _HEIGHT] = sections, _WALL
+    left, unplaced = 0, len(offsets)
+    while unplaced:
+        height, right = flats[left, _HEIGHT], flats[left, _RIGHT]
+        left_wall = flats[flats[left, _LEFT], _HEIGHT] if left else _WALL
+        if flats[right, _HEIGHT] == height:
+            flats[left, _RIGHT] = flats[right, _RIGHT]
+            flats[flats[right, _RIGHT], _LEFT] = left
+        elif left_wall <= height:
+            left = flats[left, _LEFT]
+        elif flats[right, _HEIGHT] < height:
+            left = right
+        else:
+            box = _best_within(tree, stack, born[left], born[right], right)
+            if box < 0:
+                flats[left, _HEIGHT] = min(left_wall, flats[right, _HEIGHT])
+                continue
+            first, last, size, alignment = (
+                boxes[0, box],
+                boxes[1, box],
+                boxes[2, box],
+                boxes[3, box],
+            )
+            offset = height + -height % alignment
+            for at in range(len(obstacles)):
+                if obstacles[at, 2] >= offset + size:
+                    break
+                if (
+                    obstacles[at, 0] < last
+                    and first < obstacles[at, 1]
+                    and offset < obstacles[at, 3]
+                ):
+                    offset = obstacles[at, 3] + -obstacles[at, 3] % alignment
+            offsets[box] = offset
+            unplaced -= 1
+            node = leaves + box
+            tree[node, _END] = tree[node, _RANK] = _WALL
+            while node > 1:
+                node >>= 1
+                _pull_up(tree, node)
+            if last < right:
+                flats[last, _HEIGHT], flats[last, _RIGHT], flats[right, _LEFT] = height, right, last
+            flats[first, _HEIGHT], flats[first, _RIGHT], flats[last, _LEFT] = (
+                offset + size,
+                last,
+                first,
+            )
+            if left < first:
+                flats[left, _RIGHT], flats[first, _LEFT] = first, left
