@@ -1,5 +1,83 @@
-from npulab.chip.declare import Section
+"""A PE array under a global buffer. The default costs are for 8-bit data at 45 nm."""
+
+from typing import Annotated, Literal
+
+from msgspec import field
+
+from npulab.chip.declare import Section, about
+
+MAX_PES = 1 << 24
+MAX_BUFFER_BYTES = 1 << 40
+
+
+class DataflowCosts(Section, frozen=True, kw_only=True):
+    """Energy and area of the array's parts."""
+
+    # Horowitz, ISSCC 2014, gives a 64-bit access as 10 pJ in 8 KiB, 20 pJ in 32 KiB, 100 pJ in
+    # 1 MiB (nearly a square root) and 1.3 nJ or more in DRAM.
+    mac_pj: Annotated[float, about("one multiply-accumulate (MAESTRO)", "pJ", ge=0)] = 0.23
+    sram_pj_per_byte: Annotated[
+        float,
+        about("a byte of an 8 KiB buffer; grows as the root of the size (Horowitz)", "pJ", ge=0),
+    ] = 1.25
+    register_pj_per_byte: Annotated[
+        float, about("a byte of the smallest buffer (MAESTRO's L1)", "pJ", ge=0)
+    ] = 0.386
+    hop_pj_per_byte: Annotated[
+        float,
+        about("a byte passing one PE on the network (taken as a quarter of a MAC)", "pJ", ge=0),
+    ] = 0.0575
+    dram_pj_per_byte: Annotated[float, about("a byte off chip (Horowitz)", "pJ", ge=0)] = 162.5
+    mac_um2: Annotated[float, about("one SIMD lane (MAESTRO)", "um2", ge=0)] = 283.0
+    sram_um2_per_byte: Annotated[
+        float, about("buffer with its periphery (MNSIM's 512 KiB at 45 nm)", "um2", ge=0)
+    ] = 5.67
+    link_um2: Annotated[
+        float, about("one element of bus width passing one PE (MAESTRO)", "um2", ge=0)
+    ] = 14.662
 
 
 class Dataflow(Section, frozen=True, kw_only=True):
-    """Dataflow."""
+    """The PE array."""
+
+    pes: Annotated[int, about("processing elements", ge=1, le=MAX_PES)] = 256
+    simd_lanes: Annotated[int, about("MACs that a PE does a cycle", ge=1, le=4096)] = 1
+    clock_mhz: Annotated[float, about("clock", "MHz", ge=1, le=100_000)] = 1000.0
+    element_bytes: Annotated[int, about("bytes in a weight or activation", ge=1, le=8)] = 1
+    l1_size: (
+        Annotated[
+            int, about("each PE's buffer; unset, sized to need", "bytes", ge=1, le=MAX_BUFFER_BYTES)
+        ]
+        | None
+    ) = None
+    l2_size: (
+        Annotated[
+            int, about("global buffer; unset, sized to need", "bytes", ge=1, le=MAX_BUFFER_BYTES)
+        ]
+        | None
+    ) = None
+    noc_bandwidth: Annotated[
+        int, about("on-chip network, each way", "elements a cycle", ge=1, le=1 << 40)
+    ] = 256
+    noc_latency: Annotated[int, about("on-chip network", "cycles", ge=0, le=10_000)] = 1
+    offchip_bandwidth: Annotated[
+        float, about("off-chip reads and writes together", "elements a cycle", ge=0.001, le=1e12)
+    ] = 70000.0
+    offchip_pacing: Annotated[
+        Literal["step", "layer"],
+        about("whether every step waits as if its tiles came from off chip, as in MAESTRO"),
+    ] = "step"
+    mapping: (
+        Annotated[
+            str,
+            about(
+                "kcp_ws, xp_ws, ykp_os, yxp_os, rs, maeri, a .m file, directives or search; "
+                "unset, the model's own directives or else search"
+            ),
+        ]
+        | None
+    ) = None
+    search_steps: Annotated[
+        int, about("mappings that the search tries for each layer", ge=100, le=10_000_000)
+    ] = 12_000
+    costs: DataflowCosts = field(default_factory=DataflowCosts)
