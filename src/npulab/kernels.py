@@ -8,8 +8,12 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_LEAN = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
@@ -64,16 +68,24 @@ def kernel(function: Function, **options: Any) -> Function:
 
 def lean_kernel(function: Function) -> Function:
     """A kernel that allocates nothing, and so can do without Numba's reference counts."""
-    return kernel(function, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+    return kernel(function, **_LEAN)
 
 
-def inner_kernel(function: Function) -> Function:
+def inner_kernel(function: Function, **options: Any) -> Function:
     """A lean kernel that only other kernels call. It compiles faster, having no Python entry."""
-    return kernel(
-        function,
-        cache=False,
-        _nrt=False,
-        error_model="numpy",
-        no_cfunc_wrapper=True,
-        no_cpython_wrapper=True,
-    )
+    return kernel(function, cache=False, no_cpython_wrapper=True, **_LEAN, **options)
+
+
+def inline_kernel(function: Function) -> Function:
+    """An inner kernel that is always inlined, so that passing it many arrays costs nothing."""
+    return inner_kernel(function, forceinline=True)
+
+
+def lowest_bit(mask: int) -> int:
+    """The number of the lowest set bit. In a kernel this is one instruction."""
+    return (mask & -mask).bit_length() - 1
+
+
+@overload(lowest_bit, strict=False)  # type: ignore[untyped-decorator]
+def _lowest_bit(mask: Any) -> Any:
+    return lambda mask: trailing_zeros(mask)

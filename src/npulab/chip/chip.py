@@ -7,12 +7,12 @@ from msgspec import field
 from npulab.chip.crossbar import Crossbar
 from npulab.chip.dataflow import Dataflow
 from npulab.chip.declare import Section, about
+from npulab.chip.dram import Dram
 from npulab.chip.hybrid import Hybrid
 from npulab.chip.memory import (
     Bus,
     Cache,
     Cvsram,
-    Dram,
     Memory,
     Port,
     Prefetch,

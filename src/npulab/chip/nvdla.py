@@ -52,9 +52,6 @@ class Nvdla(Section, frozen=True, kw_only=True):
     tail_cycles: Annotated[
         int, about("idle time counted after each trace", "cycles", ge=0, le=1_000_000)
     ] = 0
-    read_tries: Annotated[
-        int, about("times a trace's read_reg is made while its value differs", ge=1, le=1000)
-    ] = 1
 
     @property
     def cbuf_bytes(self) -> int:
@@ -62,4 +59,19 @@ class Nvdla(Section, frozen=True, kw_only=True):
 
 
 class Costs(Section, frozen=True, kw_only=True):
-    """Energy and area of the NVDLA cores and their on-chip memories."""
+    """Energy and area of the NVDLA cores and their on-chip memories, at 16 nm.
+
+    The first five are least-squares fits to the seven configurations of NVIDIA's NVDLA primer.
+    The 16-bit energy follows from NVIDIA's 475 mW at 115 ResNet-50 frames a second (Hot Chips 30).
+    SRAM energy is Horowitz's 100 pJ for 8 bytes of 1 MB (ISSCC 2014), scaled from 45 nm.
+    """
+
+    base_mm2: Annotated[float, about("a core without its MACs and buffer", "mm2", ge=0)] = 0.24
+    mac_mm2: Annotated[float, about("for each int8 MAC", "mm2", ge=0)] = 0.00108
+    sram_mm2_per_kib: Annotated[float, about("any on-chip memory", "mm2", ge=0)] = 0.00188
+    idle_mw: Annotated[float, about("a core's power when idle", "mW", ge=0)] = 14.0
+    mac_pj: Annotated[float, about("an int8 MAC with all that feeds it", "pJ", ge=0)] = 0.21
+    wide_mac_pj: Annotated[float, about("the same at 16 bits", "pJ", ge=0)] = 1.04
+    sram_pj_per_byte: Annotated[
+        float, about("access to 1 MiB of SRAM; it grows with the root of the size", "pJ", ge=0)
+    ] = 4.4

@@ -1,0 +1,1 @@
+"""Timing of DRAM, buses, caches and scratchpads."""

@@ -1,0 +1,48 @@
+"""CDP: takes blocks of eight pixels through all their channels, one block after another."""
+
+import numpy as np
+
+from npulab.nvdla.timing import delays, dma, layout
+from npulab.nvdla.timing.feature_fetch import FP16, surface_count
+from npulab.nvdla.timing.rows import Job, Rows, Stream, grid, repeat, requests, step
+
+BLOCK = 8
+
+
+def add_cdp(rows: Rows, job: Job) -> None:
+    cdp, reader, core = job.operation["CDP"], job.operation["CDP_RDMA"], rows.core
+    width, height, precision = reader.size("width"), reader.size("height"), reader["input_data"]
+    surfaces = surface_count(reader.size("channel"), precision, core)
+    widths = np.minimum(BLOCK, width - np.arange(0, width, BLOCK))
+    blocks = (len(widths), BLOCK * core.atom_bytes)
+
+    axes = (height, reader["src_line_stride"]), blocks, (surfaces, reader["src_surface_stride"])
+    fetch = requests(grid(reader.address("src_base_addr_low"), *axes), widths[:, None])
+    dma.start_reader(rows, layout.CDP, reader, -1)
+    fields = ("src_base_addr_low",)
+    rows.add_stream(job, Stream(layout.CDP, False, False, fetch, reader, fields, "src_ram_type"))
+
+    cycles = -(-core.atom_bytes // core.cdp_throughput)
+    depth = delays.CDP_DEPTH["fp16" if precision == FP16 else "int"]
+    line = b""
+    for pixels in widths.tolist():
+        output = dma.to_memory(layout.CDP, depth + pixels, depth // cycles)
+        block = step(
+            1,
+            cycles * pixels,
+            job.tally,
+            sources=[(layout.CDP, pixels)],
+            emit=pixels,
+            burst=2,
+            **output,
+        )
+        line += repeat(block, surfaces)
+    dma.start_stage(rows, job, layout.CDP, "CDP")
+    rows.steps[layout.CDP].append(repeat(line, height))
+    dma.end_stage(rows, job, layout.CDP, "CDP_RDMA")
+    rows.free["CDP core"] = job.worked.after(depth + delays.SDP_TURNAROUND)
+
+    axes = (height, cdp["dst_line_stride"]), blocks, (surfaces, cdp["dst_surface_stride"])
+    written = requests(grid(cdp.address("dst_base_addr_low"), *axes), widths[:, None])
+    dma.write_output(rows, job, layout.CDP, written, cdp, "dst_base_addr_low", "dst_ram_type")
+    dma.interrupt(rows, "CDP", cdp.group, job.done)
