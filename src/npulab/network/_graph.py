@@ -204,7 +204,10 @@ class Network:
         return {name: tuple(indices) for name, indices in readers.items()}
 
     def section(self, start: int, stop: int) -> Network:
-        """Layers `start` to `stop` - 1 as a network whose ends are the tensors that cross."""
+        """Layers `start` to `stop` - 1 as a network whose ends are the tensors that cross.
+
+        Past the first layer it is annotated as `cut`: its inputs come from other layers.
+        """
         layers = self.layers[start:stop]
         written = {t.name: t for layer in layers for t in layer.outputs}
         read = {t.name: t for layer in layers for t in layer.activations if t.name not in written}
@@ -214,4 +217,5 @@ class Network:
             for name, tensor in written.items()
             if name in results or any(index >= stop for index in self.consumers[name])
         )
-        return Network(self.name, layers, tuple(read.values()), outputs, self.annotations)
+        notes = {**self.annotations, "cut": True} if start else self.annotations
+        return Network(self.name, layers, tuple(read.values()), outputs, notes)

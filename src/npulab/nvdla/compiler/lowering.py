@@ -1,0 +1,350 @@
+"""Walking a network, and turning each layer into passes or leaving it to the host."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import inf, prod
+
+import numpy as np
+
+from npulab.network import POOLS, VIEWS, Layer, Network, Tensor
+from npulab.nvdla.compiler import products
+from npulab.nvdla.compiler.cubes import Cube, Dims, merge_samples
+from npulab.nvdla.compiler.fusion import Fused, Fuser
+from npulab.nvdla.compiler.jobs import Job
+from npulab.nvdla.compiler.passes import Convolution, Passes
+from npulab.nvdla.compiler.pointwise import FUNCTIONS, POINTWISE, Chain, Constant, Step
+from npulab.nvdla.compiler.pooling import Pool, pool_passes
+from npulab.nvdla.compiler.tables import function_lookup, lrn_lookup
+from npulab.nvdla.compiler.target import Target, UnsupportedError
+from npulab.nvdla.compiler.tiling import Problem, best_tiling
+from npulab.nvdla.compiler.values import Fetch, Values, joins_channels
+from npulab.nvdla.layout import ceil_div
+
+# A partial sum can be larger than the whole, where the parts cancel.
+_PARTIAL_SUM_HEADROOM = 1.5
+
+
+class Lowering:
+    def __init__(
+        self,
+        network: Network,
+        target: Target,
+        batch: int,
+        ranges: Mapping[str, float] | None,
+        with_values: bool,
+    ) -> None:
+        self.network, self.target, self.with_values = network, target, with_values
+        self.values = Values(network, target.format, batch, ranges)
+        self.passes = Passes(target, with_values, self.values.add_job)
+        self.fuser = Fuser(self.values, target, with_values)
+        self._taken: set[int] = set()
+        self._rules: dict[str, Callable[[Layer], None]] = {
+            **dict.fromkeys(POINTWISE, self._pointwise),
+            **dict.fromkeys(POOLS, self._pool),
+            **dict.fromkeys(VIEWS, self._view),
+            "conv": self._conv,
+            "conv_transpose": self._conv_transpose,
+            "fc": self._fc,
+            "lrn": self._lrn,
+            "concat": self._concat,
+        }
+
+    def run(self) -> Values:
+        values = self.values
+        for index, layer in enumerate(self.network.layers):
+            if index in self._taken:
+                continue
+            kept = {id(step) for step in values.steps[-1:]}
+            try:
+                self._lower(layer)
+            except UnsupportedError as error:
+                self._drop_jobs_after(kept)
+                values.run_on_host(layer, str(error))
+        for tensor in self.network.outputs:
+            values.to_host(tensor)
+        return values
+
+    def _drop_jobs_after(self, kept: set[int]) -> None:
+        steps, moves = self.values.steps, []
+        while steps and id(steps[-1]) not in kept:
+            step = steps.pop()
+            if not isinstance(step, Job) and not (isinstance(step, Fetch) and step.probe):
+                moves.append(step)
+        steps += reversed(moves)
+
+    def _lower(self, layer: Layer) -> None:
+        if layer.op not in self._rules:
+            product = layer.op == "matmul"
+            raise UnsupportedError(
+                "NVDLA multiplies only by constant matrices"
+                if product
+                else f"NVDLA has no {layer.op}"
+            )
+        if layer.op not in VIEWS:
+            if not layer.activations or not all(t.elements for t in (*layer.inputs, layer.output)):
+                raise UnsupportedError("it has no computed input, or an empty one")
+            if any(t.dtype in ("bool", "int32", "int64") for t in layer.activations):
+                raise UnsupportedError("it works on indices, which must stay exact")
+        self._rules[layer.op](layer)
+
+    def _finish(self, fused: Fused, result: Cube) -> None:
+        self._taken.update(fused.taken)
+        self.values.written(fused.tensor, result)
+
+    def _image(self, tensor: Tensor) -> Cube:
+        if len(tensor.shape) != 4 or tensor.constant:
+            raise UnsupportedError("its input is not a computed image")
+        return self.values.on_device(tensor, self.values.natural_dims(tensor))
+
+    def _view(self, layer: Layer) -> None:
+        if cube := self.values.cubes.get(layer.input.name):
+            self.values.cubes[layer.output.name] = cube
+        else:
+            self.values.run_on_host(layer, None)
+
+    def _cycles(self, problem: Problem) -> float:
+        tiling = best_tiling(problem, self.target)
+        return tiling.cycles if tiling else inf
+
+    def _bias(self, layer: Layer) -> Chain:
+        """The start of a product's chain."""
+        if not all(tensor.constant for tensor in layer.inputs[1:]):
+            raise UnsupportedError("its weights are computed at run time")
+        bias = layer.inputs[2] if len(layer.inputs) > 2 else None
+        shift = bias and Constant(True, bias.values, bias.load is not None)
+        return Chain(True, shift=shift, layers=(layer.name,))
+
+    def _conv(self, layer: Layer) -> None:
+        values, x, chain = self.values, layer.input, self._bias(layer)
+        dims, macs = values.natural_dims(layer.output), layer.macs * values.batch
+        whole = layer.window.kernel == x.shape[2:] and layer.window.span == layer.window.kernel
+        if whole and layer.groups == 1 and not any(layer.window.pads) and dims[2:] == (1, 1):
+            self._dense(layer, self._image(x), chain)
+            return
+        is_first = x.name not in self.network.producers and not self.network.annotations.get("cut")
+        folding = None
+        if is_first and layer.groups == 1 and x.shape[1] < self.target.format.lanes:
+            folding = products.best_folding(layer, self._cycles)
+        if folding:
+            problem = folding.problem
+            stored = (dims[0], problem.depth, problem.rows.inputs, problem.columns.inputs)
+            conv = Convolution(
+                values.load(x, stored, folding.lay_out), problem, folding.weights, macs
+            )
+        else:
+            conv = products.convolution(layer, self._image(x), macs)
+        self._product(conv, Fused(chain, layer.output, dims))
+
+    def _fc(self, layer: Layer) -> None:
+        values, x, chain = self.values, layer.input, self._bias(layer)
+        depth, stored = layer.inputs[1].shape[1], values.cubes.get(x.name)
+        samples = x.elements // depth * values.batch
+        dims = stored.dims if stored and stored.samples == samples else (samples, depth, 1, 1)
+        self._dense(layer, values.on_device(x, dims, as_row=True), chain)
+
+    def _dense(self, layer: Layer, source: Cube, chain: Chain) -> None:
+        """A fully connected layer. Its samples become pixels, so one reading of the weights serves all."""
+        dims = (source.samples, layer.inputs[1].shape[0], 1, 1)
+        lines, macs = products.as_lines(source), layer.macs * self.values.batch
+
+        def over(merged: Cube) -> Convolution:
+            return products.dense(layer, source.dims, merged, macs)
+
+        self._product(
+            over(*merge_samples([lines])), Fused(chain, layer.output, dims), (lines, over)
+        )
+
+    def _product(
+        self,
+        conv: Convolution,
+        start: Fused,
+        unmerged: tuple[Cube, Callable[[Cube], Convolution]] | None = None,
+    ) -> None:
+        """A convolution and all that fuses behind it. `unmerged` redraws a fully connected one."""
+        values, as_row = self.values, unmerged is not None
+        depth = products.best_depth(conv, self.target)
+        parts, sums = products.channel_parts(conv, depth), []
+        if len(parts) > 1:
+            start = self.fuser.extend(start, lambda chain: not chain.steps)
+            for index in range(len(parts) - 1):
+                sums.append(values.scratch(start.tensor, f"sum{index}", start.dims, as_row=as_row))
+                sums[-1].storage.scale *= _PARTIAL_SUM_HEADROOM if values.scales else 1
+            start = start._replace(chain=start.chain.then(Step("add", sums[-1])))
+        fused = self.fuser.extend(start)
+        if not as_row:
+            fused = self.fuser.with_pool(
+                fused, lambda pool: self._pool_pays(parts[-1], fused, pool)
+            )
+        result = values.allocate(fused.tensor, fused.dims, as_row=as_row)
+        chain, outputs = fused.chain, [*sums, result]
+        if unmerged:
+            lines, *cubes = merge_samples([unmerged[0], *chain.cubes, *outputs])
+            chain, outputs = chain.with_cubes(cubes), cubes[len(chain.cubes) :]
+            parts = products.channel_parts(unmerged[1](lines), depth)
+        self._accumulate(parts, chain, fused.pool, outputs)
+        self._finish(fused, result)
+
+    def _accumulate(
+        self, parts: list[Convolution], chain: Chain, pool: Pool | None, outputs: list[Cube]
+    ) -> None:
+        """Each part adds to the sum of those before. Only the last applies the whole `chain`."""
+        for index, (part, output) in enumerate(zip(parts, outputs, strict=True)):
+            if part is parts[-1]:
+                self.passes.convolve(part, chain, pool, output)
+            else:
+                steps = (Step("add", outputs[index - 1]),) if index else ()
+                early = Chain(True, chain.scale, None, steps, chain.layers[:1])
+                self.passes.convolve(part, early, None, output)
+
+    def _pool_pays(self, conv: Convolution, fused: Fused, pool: Pool) -> bool:
+        elements, target = prod(fused.dims), self.target
+        reading = elements * target.format.dtype.itemsize / target.bytes_per_cycle
+        apart = self._cycles(self.passes.problem(conv, fused.chain, None))
+        together = self._cycles(self.passes.problem(conv, fused.chain, pool))
+        return together < apart + max(reading, elements / target.pool_rate)
+
+    def _conv_transpose(self, layer: Layer) -> None:
+        """A convolution for each phase. Rows interleave by their stride, and columns by a copy."""
+        values, chain, source = self.values, self._bias(layer), self._image(layer.input)
+        samples, channels, height, width = dims = values.natural_dims(layer.output)
+        fused = self.fuser.extend(Fused(chain, layer.output, dims), lambda chain: not chain.cubes)
+        result, stride = values.allocate(fused.tensor, dims), layer.window.stride[1]
+        narrow = (samples, channels, height, ceil_div(width, stride))
+        planes = [values.scratch(fused.tensor, f"phase{n}", narrow) for n in range(stride)]
+        for column, rows, conv in products.transposed_phases(
+            layer, source, layer.macs * values.batch
+        ):
+            plane = (planes[column] if stride > 1 else result).part(rows=rows)
+            self.passes.convolve(conv, fused.chain, None, plane)
+        if stride > 1:
+            self._interleave(layer, planes, result, fused.tensor)
+        self._finish(fused, result)
+
+    def _interleave(self, layer: Layer, planes: list[Cube], result: Cube, tensor: Tensor) -> None:
+        """Copy each plane's pixels, as lines one pixel wide, to every nth column of `result`."""
+        samples, channels, height, width = planes[0].dims
+        atom, copy = result.format.atom_bytes, Chain(False, layers=(layer.name,))
+        wide = result
+        if result.width != width * len(planes):
+            wide = self.values.scratch(
+                tensor, "wide", (samples, channels, height, width * len(planes))
+            )
+        for column, plane in enumerate(planes):
+            pixels = plane._replace(height=height * width, width=1, line_stride=atom, origin=None)
+            spread = wide.part(columns=range(column, column + 1))
+            spread = spread._replace(
+                height=pixels.height, line_stride=len(planes) * atom, origin=None
+            )
+            self.passes.stream(pixels, copy, None, spread)
+        if wide is not result:
+            self.passes.stream(wide.part(columns=range(result.width)), copy, None, result)
+
+    def _pointwise(self, layer: Layer) -> None:
+        values = self.values
+        whole = [t for t in layer.activations if t.elements == layer.output.elements]
+        main = min(whole or layer.activations, key=lambda tensor: tensor.name not in values.cubes)
+        main = layer.input if layer.op in ("div", "prelu") and layer.input in whole else main
+        dims = values.dims(main)
+        if layer.op in ("batch_norm", "scale") and len(main.shape) != 2:
+            dims = (
+                _by_channel(main, values.batch)
+                if len(main.shape) != 4
+                else values.natural_dims(main)
+            )
+        steps = self.fuser.steps(layer, main, dims, fusing=False)
+        source, as_row = values.on_device(main, dims), False
+        if source.is_pixel:
+            as_row = not source.has_adjacent_surfaces
+        if layer.op in FUNCTIONS and not self.target.nvdla.sdp_ew_throughput:
+            result = values.allocate(layer.output, dims, as_row=as_row)
+            lookup = function_lookup(layer.op, source.storage.scale, self.target.format)
+            self.passes.look_up(layer.name, source, lookup, None, result)
+            values.written(layer.output, result)
+            return
+        chain = Chain(False, layers=(layer.name,))
+        for index, step in enumerate(steps):
+            if chain.then(step).slots(self.target) is None:
+                middle = values.scratch(layer.output, f"step{index}", dims, as_row=as_row)
+                middle.storage.scale = max(middle.storage.scale, source.storage.scale)
+                middle.storage.scale *= _PARTIAL_SUM_HEADROOM if values.scales else 1
+                self.passes.stream(source, chain, None, middle)
+                source, chain = middle, Chain(False, layers=(layer.name,))
+            chain = chain.then(step)
+        fused = self.fuser.with_pool(
+            self.fuser.extend(Fused(chain, layer.output, dims)), lambda _: True
+        )
+        result = values.allocate(fused.tensor, fused.dims, as_row=as_row)
+        self.passes.stream(source, fused.chain, fused.pool, result)
+        self._finish(fused, result)
+
+    def _pool(self, layer: Layer) -> None:
+        values, source = self.values, self._image(layer.input)
+        pools, correction = pool_passes(layer)
+        dims = values.natural_dims(layer.output)
+        for index, pool in enumerate(pools):
+            result = values.scratch(
+                layer.output, f"pass{index}", (*dims[:2], pool.rows.outputs, pool.columns.outputs)
+            )
+            if pool is pools[-1] and correction is None:
+                result = values.allocate(layer.output, dims)
+            self.passes.stream(source, None, pool, result)
+            source = result
+        if correction is None:
+            values.written(layer.output, source)
+            return
+        # Every surface reads the same factors.
+        one = (1, self.target.format.lanes, *dims[2:])
+        load = (lambda: np.broadcast_to(correction, one)) if self.with_values else None
+        factors = values.constant(f"{layer.name}.divisors", one, load)
+        factors = factors._replace(
+            samples=dims[0], channels=dims[1], sample_stride=0, surface_stride=0, origin=None
+        )
+        chain = Chain(False, layers=(layer.name,)).then(Step("mul", factors))
+        fused = self.fuser.extend(Fused(chain, layer.output, dims))
+        result = values.allocate(fused.tensor, dims)
+        self.passes.stream(source, fused.chain, None, result)
+        self._finish(fused, result)
+
+    def _lrn(self, layer: Layer) -> None:
+        size, alpha, beta, bias = (
+            layer.attributes[key] for key in ("size", "alpha", "beta", "bias")
+        )
+        if layer.attributes.get("within_channel") or size not in (3, 5, 7, 9):
+            raise UnsupportedError("CDP normalises across 3, 5, 7 or 9 channels")
+        if not (bias > 0 and alpha >= 0 and beta >= 0):
+            raise UnsupportedError("its factor is unbounded")
+        source = self._image(layer.input)
+        result = self.values.allocate(layer.output, source.dims)
+        lookup = lrn_lookup(size, alpha, beta, bias, source.storage.scale, self.target.format)
+        self.passes.look_up(layer.name, source, lookup, size, result)
+        self.values.written(layer.output, result)
+
+    def _concat(self, layer: Layer) -> None:
+        """Inputs that were not written in place are copied, and gaps between them closed."""
+        values, axis = self.values, layer.attributes.get("axis")
+        dims, chain = values.natural_dims(layer.output), Chain(False, layers=(layer.name,))
+        spatial = len(layer.output.shape) == 4 and axis in (2, 3)
+        if layer.constants or not (spatial or joins_channels(layer)):
+            raise UnsupportedError("NVDLA joins only computed images, and never along the batch")
+        joined = values.allocate(layer.output, dims) if spatial else values.joined(layer)
+        starts, channels, position = values.channel_starts(layer), list[int](), 0
+        for tensor, start in zip(layer.inputs, starts, strict=False):
+            source = values.on_device(tensor, values.natural_dims(tensor))
+            if spatial:
+                run = range(position, position := position + tensor.shape[axis or 0])
+                place = joined.part(rows=run) if axis == 2 else joined.part(columns=run)
+            else:
+                channels += range(start, start + source.channels)
+                place = joined.part(channels=range(start, start + source.channels))
+            if source != place:
+                self.passes.stream(source, chain, None, place)
+        if joined.dims == dims:
+            values.written(layer.output, joined)
+        else:
+            start_of_pass = Fused(replace(chain, after_conv=True), layer.output, dims)
+            self._product(products.selection(joined, channels), start_of_pass)
+
+
+def _by_channel(tensor: Tensor, batch: int) -> Dims:
+    """A tensor of any rank as an image whose channels are its second axis."""
+    return tensor.shape[0] * batch, tensor.shape[1], 1, prod(tensor.shape[2:])

@@ -1,0 +1,216 @@
+"""Every kind of product with constant weights, as convolutions that the hardware can take."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+from npulab.network import Layer
+from npulab.nvdla.compiler.cubes import Cube, Dims
+from npulab.nvdla.compiler.passes import Convolution
+from npulab.nvdla.compiler.target import MAX_KERNEL_SIDE, Target
+from npulab.nvdla.compiler.tiling import Problem, best_tiling
+from npulab.nvdla.compiler.windows import Axis, chunks, window_axes
+from npulab.nvdla.layout import Array, ceil_div, round_up
+
+
+def _starts(kernels: int, depth: int, groups: int) -> tuple[int, ...]:
+    return tuple(k * groups // kernels * depth for k in range(kernels)) if groups > 1 else ()
+
+
+def convolution(layer: Layer, source: Cube, macs: int) -> Convolution:
+    weight = layer.inputs[1]
+    rows, columns = window_axes(layer.window, layer.input.shape, layer.output.shape)
+    if rows.kernel == 1 and rows.pad == 0 and rows.overhang <= 0 and rows.stride > 1:
+        # The rows between are never used, and a wider line stride leaves them unread.
+        source = source.part(rows=range(0, rows.outputs * rows.stride, rows.stride))
+        rows = Axis(rows.outputs, rows.outputs)
+    kernels, depth = weight.shape[:2]
+    problem = Problem(rows, columns, kernels, depth, _starts(kernels, depth, layer.groups))
+    return Convolution(source, problem, weight.values, macs)
+
+
+def as_lines(source: Cube) -> Cube:
+    """Each sample as a single line, which a kernel as wide covers in one window."""
+    form, pixels = source.format, source.height * source.width
+    width = max(n for n in range(1, min(pixels, MAX_KERNEL_SIDE) + 1) if pixels % n == 0)
+    if width == pixels:
+        return source._replace(height=1, width=width, origin=None)
+    # Each run of `width` pixels passes for a surface of its own.
+    channels = round_up(source.channels, form.lanes) * pixels // width
+    stride = width * form.atom_bytes
+    return source._replace(
+        channels=channels, height=1, width=width, surface_stride=stride, origin=None
+    )
+
+
+def dense(layer: Layer, stored: Dims, lines: Cube, macs: int) -> Convolution:
+    """A fully connected layer over `lines`, the merged `as_lines` of a cube of dims `stored`."""
+    weight, form, (samples, channels, height, width) = layer.inputs[1], lines.format, stored
+    kernels, taps = weight.shape[0], lines.width * lines.height // samples
+    runs = height * width // taps
+
+    def weights() -> Array:
+        values = weight.values().reshape(kernels, channels, runs, taps)
+        if runs > 1:
+            padded = np.pad(values, ((0, 0), (0, -channels % form.lanes), (0, 0), (0, 0)))
+            values = padded.reshape(kernels, -1, form.lanes, runs, taps).swapaxes(2, 3)
+        return values.reshape(kernels, lines.channels, 1, taps)
+
+    rows, columns = Axis(lines.height, lines.height), Axis(lines.width, lines.width // taps, taps)
+    return Convolution(lines, Problem(rows, columns, kernels, lines.channels), weights, macs)
+
+
+def selection(source: Cube, channels: list[int]) -> Convolution:
+    """A copy of the ascending `channels` that closes the gaps between them."""
+    rows, columns = Axis(source.height, source.height), Axis(source.width, source.width)
+    problem = Problem(rows, columns, len(channels), 1, tuple(channels))
+    return Convolution(source, problem, lambda: np.ones((len(channels), 1, 1, 1)), 0)
+
+
+def best_depth(conv: Convolution, target: Target) -> int:
+    """How many of a kernel's channels one pass should take."""
+    problem, lanes = conv.problem._replace(samples=conv.source.samples), target.format.lanes
+    taps = problem.rows.kernel * problem.columns.kernel
+    group_bytes = problem.depth * taps * target.nvdla.atomic_k
+    options: list[tuple[float, int]] = []
+    count = 1
+    while len(options) < 3 and count < 2 * ceil_div(problem.depth, lanes):
+        depth = min(problem.depth, round_up(ceil_div(problem.depth, count), lanes))
+        tiling = best_tiling(problem._replace(depth=depth, operands=int(count > 1)), target)
+        if tiling:
+            options.append((tiling.cycles * problem.depth / depth, depth))
+            # Partial sums are rounded in memory, so integers split only as far as they must.
+            if target.format.is_integer or 3 * group_bytes < target.nvdla.cbuf_bytes:
+                break
+        count = max(count + 1, count * 3 // 2)
+    return min(options, default=(0, problem.depth))[1]
+
+
+def channel_parts(conv: Convolution, depth: int) -> list[Convolution]:
+    """Convolutions of at most `depth` channels, whose results add up to that of `conv`."""
+    if depth == conv.problem.depth:
+        return [conv]
+    whole = replace(conv, weights=cache(conv.weights))
+    return [_channel_part(whole, part) for part in chunks(conv.problem.depth, depth)]
+
+
+def _channel_part(conv: Convolution, part: range) -> Convolution:
+    problem = conv.problem
+    starts = tuple(start + part.start for start in problem.starts)
+    return Convolution(
+        conv.source if starts else conv.source.part(channels=part),
+        problem._replace(depth=len(part), starts=starts),
+        lambda: conv.weights()[:, part.start : part.stop],
+        conv.macs * part.stop // problem.depth - conv.macs * part.start // problem.depth,
+    )
+
+
+class _Fold(NamedTuple):
+    """One axis of a folded input: `taps` neighbours of every `step`th pixel become channels."""
+
+    original: Axis
+    taps: int
+    step: int
+
+    @property
+    def axis(self) -> Axis:
+        """The window that is left, over an input that holds its own padding."""
+        old = self.original
+        if self.taps == 1 and self.step == 1:
+            return old
+        kernel = ceil_div(old.kernel, self.taps)
+        dilation = self.taps * old.dilation // self.step if kernel > 1 else 1
+        stride = old.stride // self.step
+        inputs = (old.outputs - 1) * stride + (kernel - 1) * dilation + 1
+        return Axis(inputs, old.outputs, kernel, stride, 0, dilation)
+
+    def gather(self, x: Array, axis: int) -> Array:
+        """`x` with that axis as two: the tap, then the position."""
+        old, new = self.original, self.axis
+        places = np.arange(self.taps)[:, None] * old.dilation + np.arange(new.inputs) * self.step
+        places -= old.pad - new.pad
+        padded = np.concatenate([x, np.zeros_like(x.take([0], axis))], axis)
+        return padded.take(np.where((places >= 0) & (places < old.inputs), places, -1), axis)
+
+
+def _folds(axis: Axis) -> Iterator[_Fold]:
+    yield _Fold(axis, 1, 1)
+    for taps in {ceil_div(axis.kernel, n) for n in range(1, 5)} | {axis.stride, 2 * axis.stride}:
+        if 1 < taps <= axis.kernel or taps == axis.kernel < axis.stride:
+            step = axis.stride if taps == axis.kernel else gcd(axis.stride, taps * axis.dilation)
+            yield _Fold(axis, taps, step)
+
+
+class Folding(NamedTuple):
+    """A thin input laid out with neighbouring pixels as channels, so that it fills the MACs."""
+
+    rows: _Fold
+    columns: _Fold
+    layer: Layer
+
+    @property
+    def problem(self) -> Problem:
+        kernels, depth = self.layer.inputs[1].shape[:2]
+        depth *= self.rows.taps * self.columns.taps
+        return Problem(self.rows.axis, self.columns.axis, kernels, depth)
+
+    def lay_out(self, x: Array) -> Array:
+        folded = self.rows.gather(self.columns.gather(x, 3), 2).swapaxes(3, 4)
+        return folded.reshape(len(x), -1, *folded.shape[-2:])
+
+    def weights(self) -> Array:
+        values, problem = self.layer.inputs[1].values(), self.problem
+        shape = (problem.rows.kernel, self.rows.taps, problem.columns.kernel, self.columns.taps)
+        spare = (shape[0] * shape[1] - values.shape[2], shape[2] * shape[3] - values.shape[3])
+        padded = np.pad(values, ((0, 0), (0, 0), (0, spare[0]), (0, spare[1])))
+        folded = padded.reshape(*values.shape[:2], *shape).transpose(0, 1, 3, 5, 2, 4)
+        return folded.reshape(problem.kernels, problem.depth, shape[0], shape[2])
+
+
+def best_folding(layer: Layer, cycles: Callable[[Problem], float]) -> Folding | None:
+    """The folding for which `cycles` is least; None if that is the input as it is."""
+    rows, columns = window_axes(layer.window, layer.input.shape, layer.output.shape)
+    foldings = [Folding(*folds, layer) for folds in product(_folds(rows), _folds(columns))]
+    best = min(foldings, key=lambda folding: cycles(folding.problem))
+    return None if best is foldings[0] else best
+
+
+def _phase(axis: Axis, phase: int, outputs: int) -> tuple[Axis, list[int]]:
+    """The plain convolution, and its taps, that gives every `stride`th output of a transposed one."""
+    offsets = {tap: phase + axis.pad - tap * axis.dilation for tap in reversed(range(axis.kernel))}
+    taps = [tap for tap, offset in offsets.items() if offset % axis.stride == 0]
+    pad = -offsets[taps[0]] // axis.stride if taps else 0
+    dilation = axis.dilation // gcd(axis.dilation, axis.stride)
+    return Axis(axis.inputs, outputs, max(1, len(taps)), 1, pad, dilation), taps
+
+
+def transposed_phases(
+    layer: Layer, source: Cube, macs: int
+) -> Iterator[tuple[int, range, Convolution]]:
+    """A transposed convolution's phases: each with its first column, its rows and its work."""
+    weight, groups, kernels = layer.inputs[1], layer.groups, layer.output.shape[1]
+    down, across = window_axes(layer.window, layer.input.shape, layer.output.shape)
+    depth, width = weight.shape[0] // groups, ceil_div(across.outputs, across.stride)
+
+    @cache
+    def by_kernel() -> Array:
+        values = weight.values().reshape(groups, depth, -1, down.kernel, across.kernel)
+        values = values.swapaxes(1, 2).reshape(kernels, depth, down.kernel, across.kernel)
+        return np.pad(values, ((0, 0), (0, 0), (0, 1), (0, 1)))  # a zero tap, for a phase with none
+
+    def taken(rows: list[int], columns: list[int]) -> Callable[[], Array]:
+        return lambda: by_kernel()[:, :, rows or [-1]][..., columns or [-1]]
+
+    phases = list(product(range(min(down.stride, down.outputs)), range(across.stride)))
+    for index, (row, column) in enumerate(phases):
+        band = range(row, down.outputs, down.stride)
+        rows, row_taps = _phase(down, row, len(band))
+        columns, column_taps = _phase(across, column, width)
+        problem = Problem(rows, columns, kernels, depth, _starts(kernels, depth, groups))
+        share = macs * (index + 1) // len(phases) - macs * index // len(phases)
+        yield column, band, Convolution(source, problem, taken(row_taps, column_taps), share)

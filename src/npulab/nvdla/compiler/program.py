@@ -1,0 +1,161 @@
+"""A compiled network: its trace, what each operation is for, and where its buffers lie."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from npulab import planner
+from npulab.chip import Chip
+from npulab.errors import InputError
+from npulab.network import Network
+from npulab.nvdla.compiler.cubes import Kind, Span, Storage
+from npulab.nvdla.compiler.jobs import Job
+from npulab.nvdla.compiler.lowering import Lowering
+from npulab.nvdla.compiler.passes import WEIGHT_ALIGNMENT
+from npulab.nvdla.compiler.scheduling import Scheduler, Started, share_buffer
+from npulab.nvdla.compiler.target import Target
+from npulab.nvdla.compiler.values import MAX_JOBS, Fetch, HostStep, Load
+from npulab.nvdla.layout import round_up
+from npulab.nvdla.trace import Trace
+from npulab.nvdla.trace.commands import WORD
+
+DRAM_BASE = 0x8000_0000
+
+
+class ProgramOperation(NamedTuple):
+    """One operation of `decode(trace)`."""
+
+    engine: str
+    command: int
+    layer: str  # the model's layer that it is counted under
+    fused: tuple[str, ...]  # further layers whose work it does
+    macs: int  # of the model's, without any that padding adds
+    job: int  # operations of one job feed each other directly
+
+
+class ProgramBuffer(NamedTuple):
+    """Buffers may share memory in any way if their ranges of operations do not meet."""
+
+    name: str
+    address: int
+    size: int
+    kind: Kind  # the host writes an input and reads an output
+    first: int
+    last: int  # inclusive
+
+
+@dataclass
+class Program:
+    trace: Trace
+    operations: list[ProgramOperation]
+    buffers: list[ProgramBuffer]
+    host_reasons: dict[str, str]  # why each layer is left to the host
+    prefetch: list[tuple[int, int]]  # the address and size of each reading of weights
+    host_steps: list[tuple[int, HostStep]]  # each with the command that it comes before
+    addresses: dict[Storage, int]
+    end_address: int
+
+    @property
+    def host_layers(self) -> list[str]:
+        return list(self.host_reasons)
+
+
+def compile_network(
+    network: Network,
+    chip: Chip,
+    *,
+    batch: int = 1,
+    base_address: int = DRAM_BASE,
+    with_values: bool = False,
+    ranges: Mapping[str, float] | None = None,
+) -> Program:
+    """Compile for one core, with the weights from `base_address` on and activations after them.
+
+    Timing needs no weights. `with_values` reads and packs them; integer precisions then need
+    `ranges`, the largest magnitude of each tensor.
+    """
+    if not 1 <= batch <= MAX_JOBS:
+        raise InputError(f"a batch of {batch} is out of range", mend=f"use 1 to {MAX_JOBS:,}")
+    target = Target.of(chip)
+    values = Lowering(network, target, batch, ranges, with_values).run()
+    jobs = [step for step in values.steps if isinstance(step, Job)]
+    share_buffer(jobs, target)
+    used = {a.storage for job in jobs for each in job.addresses.values() for a in each.values()}
+    unshared = sum(round_up(storage.size, WEIGHT_ALIGNMENT) for storage in used)
+    scheduler = Scheduler(target, wide_addresses=base_address + unshared > WORD)
+    host_steps: list[tuple[int, HostStep]] = []
+    for step in values.steps:
+        if isinstance(step, Job):
+            scheduler.run(step)
+            continue
+        if isinstance(step, Load | Fetch) and step.cube.storage not in used:
+            continue
+        if isinstance(step, Fetch) and not step.probe:
+            scheduler.wait_for_writers([step.cube])
+        if isinstance(step, Load | Fetch):
+            scheduler.touch(step.cube.storage, max(0, len(scheduler.started) - 1))
+        host_steps.append((len(scheduler.commands), step))
+    scheduler.finish()
+
+    addresses, end = _place(scheduler.lifetimes, base_address)
+    commands = scheduler.commands
+    for index, (storage, offset), shift in scheduler.relocations:
+        commands[index] = commands[index]._replace(
+            value=addresses[storage] + offset >> shift & WORD
+        )
+    spans = (each for job in jobs for reads in job.reads.values() for each in reads)
+    return Program(
+        Trace(scheduler.registers, commands),
+        _operations(scheduler.started, jobs),
+        _buffers(scheduler.lifetimes, addresses),
+        values.host_layers,
+        [(addresses[s.storage] + s.offset, s.size) for s in spans if isinstance(s, Span)],
+        host_steps,
+        addresses,
+        end,
+    )
+
+
+def _place(lifetimes: dict[Storage, list[int]], base: int) -> tuple[dict[Storage, int], int]:
+    """Each buffer's address, and the end of them all."""
+    addresses, end = {}, round_up(base, WEIGHT_ALIGNMENT)
+    for storage in lifetimes:
+        if storage.kind == "weight":
+            addresses[storage], end = end, end + round_up(storage.size, WEIGHT_ALIGNMENT)
+    shared = [storage for storage in lifetimes if storage.kind != "weight"]
+    buffers = [
+        planner.Buffer(s.name, lifetimes[s][0], lifetimes[s][1] + 1, s.size, WEIGHT_ALIGNMENT)
+        for s in shared
+    ]
+    addresses |= {s: end + offset for s, offset in zip(shared, planner.place(buffers), strict=True)}
+    return addresses, max((addresses[s] + s.size for s in shared), default=end)
+
+
+def _operations(started: list[Started], jobs: list[Job]) -> list[ProgramOperation]:
+    numbers = {job: number for number, job in enumerate(jobs)}
+    return [
+        ProgramOperation(
+            engine,
+            command,
+            job.pool_layer or "" if engine == "pdp" else job.layers[0],
+            () if engine == "pdp" else job.layers[1:],
+            job.macs if engine == "conv" else 0,
+            numbers[job],
+        )
+        for command, engine, job in started
+    ]
+
+
+def _buffers(
+    lifetimes: dict[Storage, list[int]], addresses: dict[Storage, int]
+) -> list[ProgramBuffer]:
+    seen: Counter[str] = Counter()
+    buffers = []
+    for storage, (first, last) in lifetimes.items():
+        seen[storage.name] += 1
+        name = storage.name + (f"#{seen[storage.name]}" if seen[storage.name] > 1 else "")
+        buffers.append(
+            ProgramBuffer(name, addresses[storage], storage.size, storage.kind, first, last)
+        )
+    return buffers

@@ -1,0 +1,234 @@
+"""Cutting a convolution into jobs that fit the convolution buffer, by predicted cycles.
+
+The hardware starts a job's MACs only when its whole input is buffered, but fetches for the next
+job meanwhile if there is room. So small tiles hide the fetch, and cost overlapping rows, a gap
+between jobs and, unless the weights stay buffered, another reading of the weights.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from npulab.nvdla.compiler.pooling import Pool
+from npulab.nvdla.compiler.target import (
+    MAX_BAND_ROWS,
+    MAX_CONV_PAD,
+    MAX_CONV_STRIDE,
+    MAX_CUBE_SIDE,
+    MAX_KERNEL_SIDE,
+    Target,
+)
+from npulab.nvdla.compiler.windows import Axis, chunks
+from npulab.nvdla.layout import WEIGHT_SIZE_MULTIPLE, ceil_div, entries_per_line, round_up
+
+# Measured on the Verilog, in cycles.
+_GAP_BETWEEN_JOBS = 73
+_FETCH_PER_BEAT = 1.5  # of features, from an ideal memory
+_PROGRAMMING = 250  # from a job's end until the next but one is enabled
+_LEAST_STRIPE = 16  # new weights take this long to reach the MACs
+# Traffic that hides behind the MACs still costs energy and delays other requests.
+_HIDDEN_TRAFFIC_SHARE = 0.1
+
+
+class Problem(NamedTuple):
+    """A convolution's shape, and what shares its pass."""
+
+    rows: Axis
+    columns: Axis
+    kernels: int
+    depth: int  # channels that one kernel reads...
+    starts: tuple[int, ...] = ()  # ...from this one on, ascending; empty if all start at 0
+    samples: int = 1
+    pool: Pool | None = None
+    operands: int = 0  # further cubes that SDP reads
+    looks_up: bool = False
+    adjacent_surfaces: bool = True  # in the output and the operands, if they are one pixel
+
+    def channels(self, kernels: range, lanes: int) -> range:
+        """The input channels that a job with these kernels reads."""
+        if not self.starts:
+            return range(self.depth)
+        first = self.starts[kernels.start] // lanes * lanes
+        return range(first, self.starts[kernels.stop - 1] + self.depth)
+
+    @property
+    def final_axes(self) -> tuple[Axis, Axis]:
+        """The axes whose outputs are the pass's."""
+        return (self.pool.rows, self.pool.columns) if self.pool else (self.rows, self.columns)
+
+
+class Tiling(NamedTuple):
+    cycles: float
+    kernels: int  # in one job
+    bands: int
+    strips: int  # side by side
+    data_banks: range  # any of these will do; weights get the others
+    keeps_weights: bool  # all of a job's weights fit, so the next tile need not read them
+
+
+def _counts(size: int, least_part: int) -> Iterator[int]:
+    """Numbers of parts worth trying, ascending."""
+    count, most = 1, max(1, size // least_part)
+    while count < most:
+        yield count
+        count = max(count + 1, count * 4 // 3)
+    yield most
+
+
+def _least_part(axis: Axis, pooled: Axis | None) -> int:
+    """Outputs that a tile needs, so that even one at the edge sees more than padding."""
+    blind = max(axis.pad, axis.overhang) - axis.span
+    return 1 if blind < 0 else blind // axis.stride + 2 + (pooled.kernel if pooled else 0)
+
+
+def _kernel_counts(problem: Problem, target: Target) -> list[int]:
+    lanes, (rows, columns) = target.format.lanes, problem.final_axes
+    if rows.outputs == columns.outputs == 1 and not problem.adjacent_surfaces:
+        return [min(lanes, problem.kernels)]
+    surfaces = ceil_div(problem.kernels, lanes)
+    if problem.starts:
+        sizes = {*range(1, 9), *(surfaces // parts for parts in range(1, 5)), 16, 32}
+    else:
+        sizes = {ceil_div(surfaces, 1 << power) for power in range(surfaces.bit_length() + 1)}
+    counts = {min(problem.kernels, size * lanes) for size in sizes if size}
+    return sorted((count for count in counts if count <= MAX_CUBE_SIDE), reverse=True)
+
+
+def _within_registers(axis: Axis) -> bool:
+    sides = max(axis.kernel, axis.dilation) <= MAX_KERNEL_SIDE and axis.stride <= MAX_CONV_STRIDE
+    return sides and max(axis.pad, axis.overhang) <= MAX_CONV_PAD
+
+
+@lru_cache(maxsize=4096)
+def best_tiling(problem: Problem, target: Target) -> Tiling | None:
+    """The tiling with the fewest predicted cycles, or None if none fits."""
+    if not (_within_registers(problem.rows) and _within_registers(problem.columns)):
+        return None
+    found = (
+        tiling
+        for kernels in _kernel_counts(problem, target)
+        for tiling in _Chunk(problem, target, kernels).tilings()
+    )
+    return min(found, key=lambda tiling: tiling.cycles, default=None)
+
+
+class _Chunk:
+    """The tilings in which each job takes `kernels` kernels."""
+
+    def __init__(self, problem: Problem, target: Target, kernels: int) -> None:
+        self.problem, self.target, self.kernels = problem, target, kernels
+        form, taps = target.format, problem.rows.kernel * problem.columns.kernel
+        parts = chunks(problem.kernels, kernels)
+        depths = [len(problem.channels(part, form.lanes)) for part in parts]
+        self.count, self.depth = len(parts), max(depths)
+        self.kernel_bytes = self.depth * taps * form.dtype.itemsize
+        self.group_bytes = min(kernels, form.atomic_k) * self.kernel_bytes
+        # Totals over all chunks, for one pixel.
+        self.read_bytes = sum(map(form.surfaces, depths)) * form.atom_bytes
+        self.steps = taps * sum(
+            ceil_div(depth, form.atomic_c) * ceil_div(len(part), form.atomic_k)
+            for part, depth in zip(parts, depths, strict=True)
+        )
+        pairs = zip(parts, depths, strict=True)
+        self.weight_bytes = (
+            sum(len(part) * depth for part, depth in pairs) * taps * form.dtype.itemsize
+        )
+        rates = [target.nvdla.sdp_throughput, *[target.pool_rate] * bool(problem.pool)]
+        rates += [target.nvdla.sdp_ew_throughput] * problem.looks_up
+        self.drain = round_up(problem.kernels, form.lanes) / min(rates)
+
+    def _banks(self, size: int) -> int:
+        return ceil_div(
+            round_up(size, WEIGHT_SIZE_MULTIPLE) + WEIGHT_SIZE_MULTIPLE, self.target.bank_bytes
+        )
+
+    def tilings(self) -> Iterator[Tiling]:
+        problem, target, pool = self.problem, self.target, self.problem.pool
+        if self.depth > MAX_CUBE_SIDE or self._banks(self.group_bytes) >= target.nvdla.cbuf_banks:
+            return
+        down, across = problem.final_axes
+        least_rows = _least_part(problem.rows, pool and pool.rows)
+        least_columns = _least_part(problem.columns, pool and pool.columns)
+        useful = 0
+        for strips in _counts(across.outputs, least_columns):
+            narrowest, widest = across.outputs // strips, ceil_div(across.outputs, strips)
+            columns = across.needed(widest) if pool else widest
+            width = problem.columns.needed(columns)
+            entries = entries_per_line(target.nvdla, target.format.surfaces(self.depth), width)
+            if max(width, columns) > MAX_CUBE_SIDE or entries > target.max_entries:
+                continue
+            if pool and widest > pool.max_columns:
+                continue
+            fitted = False
+            for bands in _counts(down.outputs, least_rows):
+                # A tile of one pixel in a larger cube would be written with the wrong strides.
+                lone = narrowest * (down.outputs // bands) == 1 and bands * strips > 1
+                if lone and min(self.kernels, problem.kernels) > target.format.lanes:
+                    continue
+                for tiling in self._buffered(bands, strips, width, entries):
+                    fitted = True
+                    yield tiling
+            # Narrower strips only add overlap, unless there are no rows to cut.
+            useful += fitted
+            if useful >= 3 and down.outputs > 3:
+                return
+
+    def _buffered(self, bands: int, strips: int, width: int, entries: int) -> Iterator[Tiling]:
+        """The ways to share the banks between this tile and its weights."""
+        problem, target, nvdla = self.problem, self.target, self.target.nvdla
+        down, across = problem.final_axes
+        tallest = ceil_div(down.outputs, bands)
+        rows = down.needed(tallest) if problem.pool else tallest
+        height = problem.rows.needed(rows)
+        one_tile = ceil_div(entries * height, nvdla.cbuf_bank_entries)
+        if one_tile >= nvdla.cbuf_banks or max(height, rows) > MAX_BAND_ROWS:
+            return
+        two_tiles = ceil_div(2 * entries * height, nvdla.cbuf_bank_entries)
+
+        # What an average tile does, summed over the chunks of kernels.
+        tiles = bands * strips * problem.samples
+        final = down.outputs * across.outputs / (bands * strips)
+        pixels = final
+        if problem.pool:
+            pixels = _mean_inputs(down, bands) * _mean_inputs(across, strips)
+        read = height * down.outputs / (tallest * bands) * width * self.read_bytes
+        if tiles == 1 and not problem.starts:
+            read /= self.count  # the input stays buffered
+        pixel_bytes = target.format.surfaces(problem.kernels) * nvdla.atom_bytes
+        moved = (final + pixels * problem.operands) * pixel_bytes
+        stripe = max(pixels, min(_LEAST_STRIPE, target.format.atomic_k))
+        compute = max(stripe * self.steps, pixels * self.drain) + _GAP_BETWEEN_JOBS * self.count
+        rate = target.bytes_per_cycle
+        fetch = (
+            read * max(1 / rate, _FETCH_PER_BEAT / nvdla.port_bytes) + target.latency * self.count
+        )
+        start = fetch / self.count + self.group_bytes / rate
+
+        all_banks, room = self._banks(self.kernels * self.kernel_bytes), nvdla.cbuf_banks
+        two_groups = min(all_banks, self._banks(2 * self.group_bytes))
+        for weight_banks in {all_banks, two_groups, self._banks(self.group_bytes)}:
+            keeps = weight_banks == all_banks
+            weights = self.weight_bytes / (tiles if keeps else 1)
+            busy = compute + weights / rate if keeps or weight_banks < two_groups else compute
+            if keeps and tiles * self.count == 1:
+                busy = compute  # its later groups arrive while the first is in use
+            busy = max(busy, (weights + moved) / rate)
+            traffic = (weights + moved + read) / rate
+            for data_banks in (two_tiles, one_tile):
+                choices = range(
+                    max(data_banks, room - target.max_banks),
+                    min(room - weight_banks, target.max_banks) + 1,
+                )
+                if not choices:
+                    continue
+                each = busy + fetch
+                if data_banks == two_tiles:
+                    each = max(busy, traffic, (busy + fetch + _PROGRAMMING * self.count) / 2)
+                cycles = start + (tiles - 1) * each + (each if self.count > 1 else busy)
+                cycles += _HIDDEN_TRAFFIC_SHARE * traffic * tiles
+                yield Tiling(cycles, self.kernels, bands, strips, choices, keeps)
+
+
+def _mean_inputs(axis: Axis, parts: int) -> float:
+    """The inputs that one of `parts` even runs of outputs reads, on average."""
+    return (axis.needed(axis.outputs) + (parts - 1) * (axis.span - axis.stride)) / parts
