@@ -11,7 +11,7 @@ class Hybrid(Section, frozen=True, kw_only=True):
     placement: Annotated[
         str,
         about(
-            "optimal, mora (its greedy rule), digital, rram, or a D or R for each layer that does work",
+            "optimal, mora (its greedy rule), digital, rram, or a D or R for each layer",
             pattern="(?i)^(optimal|mora|digital|rram|[DR]+)$",
         ),
     ] = "optimal"

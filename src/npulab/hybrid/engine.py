@@ -135,7 +135,7 @@ def run_hybrid(network: Network, chip: Chip, *, batch: int = 1) -> ResultData:
     array, crossbar = halves.array, halves.crossbar
     mapped, placed = map_workload(network, model.work, array, objective), model.tile_costs(crossbar)
     problem, policy = model.problem(halves, mapped.costs, placed), chip.hybrid.placement
-    chosen = place(problem, policy, crossbar.tile_budget, objective)
+    chosen = place(problem, policy, [crossbar.tile_budget], objective)[0]
     reasons = _misfits(model, problem, chosen, crossbar.tile_budget)
     if reasons or math.isinf(chosen.latency_ns):
         reasons += dataflow_engine.misfits(network, model.work, mapped, array)

@@ -34,7 +34,8 @@ def _assign_slots(tensors: Records, reads: Records, units: int) -> bool:
 
     def track(tensor: int, unit: int) -> bool:
         if last[tensor] > unit and free:
-            slots[tensor] = free.pop()
+            slots[tensor] = min(free)
+            free.remove(slots[tensor])
         return last[tensor] <= unit or slots[tensor] >= 0
 
     for unit, read in enumerate(by_unit):

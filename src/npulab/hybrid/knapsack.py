@@ -4,14 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npulab.dataflow.records import Records
-from npulab.kernels import kernel
+from npulab.kernels import inner_kernel, kernel
 
 DIGITAL, RRAM = range(2)
 Floats, Integers, Sides = NDArray[np.float64], NDArray[np.int64], NDArray[np.uint8]
 
 # A slot's two bits. Zero, which an input starts with, means on the digital side alone.
 _NOT_ON_DIGITAL, _ON_RRAM = 1, 2
-_TILE_BITS = 32
+
+# The units so far, placed. `state` holds the whereabouts of the tensors that are still needed.
+PARTIAL = np.dtype(
+    [("tiles", "i8"), ("state", "i8"), ("cost", "f8"), ("parent", "i4"), ("side", "i4")]
+)
+# For one state: where it leads on each side, and its cheapest partial placement so far.
+STATE = np.dtype([("unit", "i8"), ("next", "i8", 2), ("cost", "f8", 2), ("cheapest", "i8")])
 
 
 @kernel
@@ -30,21 +36,22 @@ def crossings(tensors: Records, reads: Records, sides: Sides) -> Integers:
 
 @kernel
 def totals(
-    tensors: Records, reads: Records, costs: Floats, crossing: Floats, sides: Sides
-) -> tuple[float, float]:
-    """Time and energy. `costs` is by quantity, side and unit; `crossing` is for one element."""
-    before, crossed, time, energy = crossings(tensors, reads, sides), 0.0, 0.0, 0.0
-    for tensor in range(len(tensors)):
-        crossed += tensors[tensor].elements * (before[tensor] >= 0)
-    for unit in range(len(sides)):
-        time += costs[0, sides[unit], unit]
-        energy += costs[1, sides[unit], unit]
-    if crossed:
-        time, energy = time + crossed * crossing[0], energy + crossed * crossing[1]
-    return time, energy
+    tensors: Records, reads: Records, costs: Floats, crossing: Floats, placements: Sides
+) -> Floats:
+    """Each row's time and energy. `costs` is by quantity, side and unit; `crossing` per element."""
+    sums = np.zeros((len(placements), 2))
+    for row, sides in enumerate(placements):
+        before, crossed = crossings(tensors, reads, sides), 0.0
+        for tensor in range(len(tensors)):
+            crossed += tensors[tensor].elements * (before[tensor] >= 0)
+        for quantity in range(2):
+            for unit in range(len(sides)):
+                sums[row, quantity] += costs[quantity, sides[unit], unit]
+            sums[row, quantity] += crossed * crossing[quantity]
+    return sums
 
 
-@kernel
+@inner_kernel
 def _run_unit(
     tensors: Records, reads: Records, unit: int, side: int, state: int
 ) -> tuple[int, float]:
@@ -68,6 +75,40 @@ def _run_unit(
     return state, crossed
 
 
+@inner_kernel
+def _extend(
+    partials: Records, start: int, stop: int, states: Records, need: int, budget: int, slack: float
+) -> int:
+    """Append what `partials[start:stop]` become after one more unit. Returns their end.
+
+    Both are in order of tiles. One is dropped if another with no more tiles costs no more, being
+    in the same state, or is cheaper by the `slack` that would bring it into any state.
+    """
+    digital, rram, end, least = start, start, stop, np.inf
+    while digital < stop or (rram < stop and partials[rram].tiles + need <= budget):
+        if digital == stop or (
+            rram < stop and partials[rram].tiles + need < partials[digital].tiles
+        ):
+            parent, side, rram = rram, RRAM, rram + 1
+        else:
+            parent, side, digital = digital, DIGITAL, digital + 1
+        old = partials[parent]
+        state, tiles = states[old.state].next[side], old.tiles + side * need
+        cost = old.cost + states[old.state].cost[side]
+        if not cost < np.inf or cost > least + slack:
+            continue
+        rival, at = states[state].cheapest, end
+        if rival >= stop:
+            if partials[rival].cost <= cost:
+                continue
+            if partials[rival].tiles == tiles:
+                at = rival
+        new = partials[at]
+        new.tiles, new.state, new.cost, new.parent, new.side = tiles, state, cost, parent, side
+        states[state].cheapest, least, end = at, min(least, cost), max(end, at + 1)
+    return end
+
+
 @kernel
 def cheapest(
     tensors: Records,
@@ -75,56 +116,53 @@ def cheapest(
     costs: Floats,
     crossing: Floats,
     tiles: Integers,
-    budget: int,
+    budgets: Integers,
     time_weight: float,
     energy_weight: float,
 ) -> Sides:
-    """The placement of least weighted cost, and then fewest tiles. Empty if there is none.
+    """For each of the rising budgets, the placement of least weighted cost, then fewest tiles.
 
-    Units are placed in order. Of the partial placements that leave the live tensors in the same
-    places, only those that no other beats on both tiles and cost are kept.
+    Where nothing fits, the row is all digital.
     """
-    units, per_element = len(tiles), time_weight * crossing[0] + energy_weight * crossing[1]
-    keys, spent = np.zeros(1, np.int64), np.zeros(1)  # whereabouts above tiles; cost so far
-    trail = [keys[:0]]  # for each unit and kept placement: twice its parent, plus its side
-    stop = 0
-    for unit in range(units):
-        start = stop
-        while stop < len(reads) and reads[stop].unit == unit:
-            stop += 1
-        count, own = 0, reads[start:stop]
-        new_keys, origins = np.empty(2 * len(keys), np.int64), np.empty(2 * len(keys), np.int64)
-        new_spent = np.empty(2 * len(keys))
-        for side in (DIGITAL, RRAM):
-            if costs[0, side, unit] == np.inf:
-                continue
-            cost = time_weight * costs[0, side, unit] + energy_weight * costs[1, side, unit]
-            previous, state, crossed = -1, 0, 0.0
-            for parent in range(len(keys)):
-                used = (keys[parent] & (1 << _TILE_BITS) - 1) + side * tiles[unit]
-                if used > budget:
-                    continue
-                if keys[parent] >> _TILE_BITS != previous:
-                    previous = keys[parent] >> _TILE_BITS
-                    state, crossed = _run_unit(tensors, own, unit, side, previous)
-                new_keys[count], origins[count] = state << _TILE_BITS | used, 2 * parent + side
-                new_spent[count] = spent[parent] + cost + crossed * per_element
-                count += 1
-        if count == 0:
-            return np.empty(0, np.uint8)
-        order, kept = np.argsort(new_keys[:count], kind="mergesort"), 0
-        keys, spent, step = np.empty(count, np.int64), np.empty(count), np.empty(count, np.int64)
-        for index in order:
-            if kept and keys[kept - 1] >> _TILE_BITS == new_keys[index] >> _TILE_BITS:
-                if new_spent[index] >= spent[kept - 1]:
-                    continue
-                kept -= keys[kept - 1] == new_keys[index]
-            keys[kept], spent[kept], step[kept] = new_keys[index], new_spent[index], origins[index]
-            kept += 1
-        keys, spent = keys[:kept], spent[:kept]
-        trail.append(step)
-    # No tensor is live at the end, so the last placement kept is the cheapest.
-    sides, chosen = np.empty(units, np.uint8), len(keys) - 1
-    for unit in range(units - 1, -1, -1):
-        sides[unit], chosen = trail[unit + 1][chosen] & 1, trail[unit + 1][chosen] >> 1
+    per_element = time_weight * crossing[0] + energy_weight * crossing[1]
+    slots = 0
+    for tensor in tensors:
+        slots = max(slots, tensor.slot + 1)
+    states, live = np.zeros(4**slots, STATE), np.zeros(slots)
+    partials, start, stop, last_read = np.zeros(1024, PARTIAL), 0, 1, 0
+    for unit in range(len(tiles)):
+        first_read = last_read
+        while last_read < len(reads) and reads[last_read].unit == unit:
+            tensor, last_read = tensors[reads[last_read].tensor], last_read + 1
+            if tensor.slot >= 0 and tensor.last_reader > unit:
+                live[tensor.slot] = tensor.elements
+            elif tensor.slot >= 0:
+                live[tensor.slot] = 0
+        if tensors[unit].slot >= 0:
+            live[tensors[unit].slot] = tensors[unit].elements
+        own = reads[first_read:last_read]
+        for index in range(start, stop):
+            state = partials[index].state
+            if states[state].unit != unit + 1:
+                states[state].unit = unit + 1
+                for side in range(2):
+                    states[state].next[side], crossed = _run_unit(tensors, own, unit, side, state)
+                    work = time_weight * costs[0, side, unit] + energy_weight * costs[1, side, unit]
+                    states[state].cost[side] = work + crossed * per_element
+        if stop + 2 * (stop - start) > len(partials):
+            grown = np.empty(4 * len(partials), PARTIAL)
+            for index in range(stop):
+                grown[index] = partials[index]
+            partials = grown
+        slack = live.sum() * per_element
+        start, stop = stop, _extend(partials, start, stop, states, tiles[unit], budgets[-1], slack)
+
+    # No tensor is needed at the end, so the cost falls as the tiles rise.
+    sides, last = np.zeros((len(budgets), len(tiles)), np.uint8), start - 1
+    for row, budget in enumerate(budgets):
+        while last + 1 < stop and partials[last + 1].tiles <= budget:
+            last += 1
+        chosen = last
+        for unit in range(len(tiles) - 1 if last >= start else -1, -1, -1):
+            sides[row, unit], chosen = partials[chosen].side, partials[chosen].parent
     return sides

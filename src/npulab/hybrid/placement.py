@@ -1,7 +1,8 @@
 """Policies that put each unit on the PE array or on the crossbars."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from npulab.hybrid.graph import Graph
 from npulab.hybrid.knapsack import DIGITAL, RRAM, Floats, Integers, Sides, cheapest, totals
 
 LETTERS = "DR"
+Weights = tuple[float, float]
+_WEIGHTS = {"latency": (1.0, 0.0), "energy": (0.0, 1.0)}
+_ROUNDING = 1e-11
 
 
 class Placement(NamedTuple):
@@ -36,18 +40,22 @@ class Problem:
     crossing: Floats  # ns and nJ for one element to change sides
     tiles: Integers
 
+    def totals(self, placements: Sides) -> list[list[float]]:
+        graph = self.graph
+        sums = totals(graph.tensors, graph.reads, self.costs, self.crossing, placements)
+        rows: list[list[float]] = sums.tolist()
+        return rows
+
     def costed(self, sides: Sides) -> Placement:
-        time, energy = totals(
-            self.graph.tensors, self.graph.reads, self.costs, self.crossing, sides
-        )
+        time, energy = self.totals(sides[None])[0]
         return Placement(sides, time, energy, int(self.tiles @ sides))
 
-    def cheapest(self, budget: int, weights: tuple[float, float]) -> Placement | None:
-        graph = self.graph
-        sides = cheapest(
-            graph.tensors, graph.reads, self.costs, self.crossing, self.tiles, budget, *weights
+    def cheapest(self, budgets: Sequence[int], weights: Weights) -> Sides:
+        """For each of the rising budgets, the sides with the least weighted time and energy."""
+        graph, limits = self.graph, np.array(budgets, np.int64)
+        return cheapest(
+            graph.tensors, graph.reads, self.costs, self.crossing, self.tiles, limits, *weights
         )
-        return self.costed(sides) if len(sides) == len(self.tiles) else None
 
     def all_on(self, side: int) -> Placement:
         """Everything that can run there, and the rest on the other side."""
@@ -55,33 +63,71 @@ class Problem:
         return self.costed((able if side == RRAM else ~able).astype(np.uint8))
 
 
-def _least_product(problem: Problem, budget: int) -> Placement | None:
-    """The least product lies on the convex hull of all placements' times and energies.
+class _Fence(NamedTuple):
+    """For each budget, a line that no placement's time and energy lie below, and one on it."""
 
-    Each corner of the hull is the cheapest placement under some weights. Between two known
-    corners, the hull stays inside the triangle that their weights' lines close.
+    weights: Weights
+    placements: Sides
+    totals: list[list[float]]
+
+    @classmethod
+    def of(cls, problem: Problem, budgets: Sequence[int], weights: Weights) -> "_Fence":
+        placements = problem.cheapest(budgets, weights)
+        return cls(weights, placements, problem.totals(placements))
+
+    def corner(self, other: "_Fence", row: int) -> tuple[float, float]:
+        """The time and energy where two lines cross; infinite if they never do."""
+        (a, b), (c, d) = self.weights, other.weights
+        if (skew := a * d - b * c) <= _ROUNDING * a * d:
+            return math.inf, math.inf
+        u = a * self.totals[row][0] + b * self.totals[row][1]
+        v = c * other.totals[row][0] + d * other.totals[row][1]
+        return (u * d - b * v) / skew, (a * v - u * c) / skew
+
+
+def _least_product(problem: Problem, budgets: Sequence[int], fences: list[_Fence]) -> Placement:
+    """The least energy-delay product within the last budget. `fences` grows, in order of slope.
+
+    Inside the fences the product is least at a corner. A corner below the best product yet is cut
+    off by the cheapest placement under the weights that touch its hyperbola there.
     """
-    fastest = problem.cheapest(budget, (1.0, 0.0))
-    leanest = problem.cheapest(budget, (0.0, 1.0))
-    if fastest is None or leanest is None:
-        return None
-    best = min(fastest, leanest, key=lambda each: each.score("edp"))
-    gaps = [(fastest, (1.0, 0.0), leanest, (0.0, 1.0))]
-    while gaps:
-        left, (a, b), right, (c, d) = gaps.pop()
-        weights = (left.energy_nj - right.energy_nj, right.latency_ns - left.latency_ns)
-        if min(weights) <= 0 or a * d <= b * c:
+    row, index = len(budgets) - 1, 0
+    # The outer two fences ignore the budget, so their placements may not fit it.
+    best = min(fences[1:-1], key=lambda each: math.prod(each.totals[row]), default=None)
+    least = math.prod(best.totals[row]) if best else math.inf
+    while index + 1 < len(fences):
+        time, energy = fences[index].corner(fences[index + 1], row)
+        if not time * energy < least * (1 - _ROUNDING):
+            index += 1
             continue
-        u, v = a * left.latency_ns + b * left.energy_nj, c * right.latency_ns + d * right.energy_nj
-        if (u * d - b * v) * (a * v - u * c) / (a * d - b * c) ** 2 >= best.score("edp"):
-            continue
-        middle = problem.cheapest(budget, weights)
-        assert middle
-        best = min(best, middle, key=lambda each: each.score("edp"))
-        chord = weights[0] * left.latency_ns + weights[1] * left.energy_nj
-        if weights[0] * middle.latency_ns + weights[1] * middle.energy_nj < chord * (1 - 1e-12):
-            gaps += [(left, (a, b), middle, weights), (middle, weights, right, (c, d))]
-    return best
+        weights = (energy, time) if time * energy > 0 else (float(time <= 0), float(energy <= 0))
+        fence = _Fence.of(problem, budgets, weights)
+        if not math.prod(fence.totals[row]) < math.inf:
+            break
+        fences.insert(index + 1, fence)
+        if math.prod(fence.totals[row]) < least:
+            best, least = fence, math.prod(fence.totals[row])
+    return problem.costed(best.placements[row]) if best else problem.all_on(DIGITAL)
+
+
+def _least_products(problem: Problem, budgets: Sequence[int]) -> list[Placement]:
+    """An optimum holds for every smaller budget that it fits."""
+    unlimited = replace(problem, tiles=np.zeros_like(problem.tiles))
+    axes = (_Fence.of(unlimited, [0], weights) for weights in _WEIGHTS.values())
+    fences = [axis._replace(totals=axis.totals * len(budgets)) for axis in axes]
+    found: list[Placement] = []
+    for count in range(len(budgets), 0, -1):
+        holds = found and found[-1].tiles <= budgets[count - 1]
+        found.append(found[-1] if holds else _least_product(problem, budgets[:count], fences))
+    return found[::-1]
+
+
+def _least_sums(problem: Problem, budgets: Sequence[int], weights: Weights) -> list[Placement]:
+    found: list[Placement] = []
+    for sides in problem.cheapest(budgets, weights):
+        same = found and found[-1].sides.tobytes() == sides.tobytes()
+        found.append(found[-1] if same else problem.costed(sides))
+    return found
 
 
 def moras_rule(problem: Problem, budget: int) -> Placement:
@@ -109,32 +155,45 @@ def moras_rule(problem: Problem, budget: int) -> Placement:
     return problem.costed(np.array(sides, np.uint8))
 
 
-def _optimal(problem: Problem, budget: int, objective: str) -> Placement | None:
+def _optimal(problem: Problem, budgets: Sequence[int], objective: str) -> list[Placement]:
     if objective == "edp":
-        best = _least_product(problem, budget)
+        found = _least_products(problem, budgets)
     else:
-        best = problem.cheapest(budget, (1.0, 0.0) if objective == "latency" else (0.0, 1.0))
-    if best is None or problem.graph.exact:
-        return best
-    rivals = (best, problem.all_on(DIGITAL), moras_rule(problem, budget))
-    return min((each for each in rivals if each.tiles <= budget), key=lambda p: p.score(objective))
+        found = _least_sums(problem, budgets, _WEIGHTS[objective])
+    if problem.graph.exact:
+        return found
+    digital = problem.all_on(DIGITAL)
+    return [
+        min(
+            (best, digital, moras_rule(problem, budget)),
+            key=lambda each: (each.tiles > budget, each.score(objective)),
+        )
+        for best, budget in zip(found, budgets, strict=True)
+    ]
 
 
-def place(problem: Problem, policy: str, budget: int, objective: str) -> Placement:
-    """If nothing fits, a placement that is over the budget or has an infinite cost."""
-    match policy.lower():
-        case "optimal":
-            return _optimal(problem, budget, objective) or problem.all_on(DIGITAL)
-        case "mora":
-            return moras_rule(problem, budget)
-        case "digital":
-            return problem.costed(np.zeros(len(problem.tiles), np.uint8))
-        case "rram":
-            return problem.all_on(RRAM)
-    if len(policy) != len(problem.tiles):
+def _given(problem: Problem, policy: str) -> Placement:
+    if policy == "rram":
+        return problem.all_on(RRAM)
+    letters = "D" * len(problem.tiles) if policy == "digital" else policy.upper()
+    if len(letters) != len(problem.tiles):
         raise InputError(
-            f"it has {len(policy)} letters, but the network has {len(problem.tiles)} layers to place",
+            f"it has {len(letters)} letters, but there are {len(problem.tiles)} layers to place",
             place="hybrid.placement",
             mend="give a letter for each row of the result's layers, or use `optimal`",
         )
-    return problem.costed(np.array([LETTERS.index(each) for each in policy.upper()], np.uint8))
+    return problem.costed(np.array([LETTERS.index(each) for each in letters], np.uint8))
+
+
+def place(problem: Problem, policy: str, budgets: Sequence[int], objective: str) -> list[Placement]:
+    """A placement for each of the rising budgets of tiles.
+
+    Where nothing fits, it is over the budget or has an infinite cost.
+    """
+    match policy.lower():
+        case "optimal":
+            return _optimal(problem, budgets, objective)
+        case "mora":
+            return [moras_rule(problem, budget) for budget in budgets]
+        case other:
+            return [_given(problem, other)] * len(budgets)

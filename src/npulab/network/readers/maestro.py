@@ -107,9 +107,9 @@ class _Parser:
     def pairs(self, *names: str) -> dict[str, int]:
         found: dict[str, int] = {}
         for _ in self.block():
-            if (name := self.choice(*names)) in found:
-                self.refuse(f"{name} is given twice", "keep one")
-            found[name] = self.number()
+            name, value = self.choice(*names), self.number()
+            if found.setdefault(name, value) != value:
+                self.refuse(f"{name} is given as both {found[name]} and {value}", "keep one")
         return found
 
 

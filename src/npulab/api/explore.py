@@ -1,0 +1,139 @@
+"""`explore`: the best hybrid chip within a budget, and whether RRAM pays."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from npulab.api.chips import chip_files
+from npulab.api.results import Result
+from npulab.chip import Chip, ChipSource, chip_to_toml, load_chip, override
+from npulab.dataflow.mapper import choice_of
+from npulab.dataflow.named import NAMED_DATAFLOWS
+from npulab.errors import InputError
+from npulab.files import StrPath
+from npulab.hybrid.model import Model
+from npulab.network import Network, ShapeOptions, read_network
+from npulab.result import ResultData, Source
+from npulab.search import verdict
+from npulab.search.explore import Space, explore_space
+from npulab.search.mora_tables import file_name, mora_tables
+from npulab.search.pareto import front, with_pareto
+
+ModelSource = StrPath | Network
+
+
+def _budget(
+    scenario: ChipSource, tiles: ChipSource | None, overrides: Mapping[str, Any] | None
+) -> Chip:
+    chip = load_chip(scenario)
+    if tiles is not None and chip.crossbar:
+        if not (given := load_chip(tiles).crossbar):
+            mend = "give MNSIM's .ini, or a chip with [crossbar]"
+            raise InputError(f"{tiles} has no crossbars", place="--crossbar", mend=mend)
+        kept = ("grid_rows", "grid_columns", "tiles_per_chip", "pipelined")
+        kept += ("weight_bits", "activation_bits") * str(tiles).lower().endswith(".ini")
+        own = {name: getattr(chip.crossbar, name) for name in kept}
+        chip = msgspec.structs.replace(chip, crossbar=msgspec.structs.replace(given, **own))
+    chip = override(chip, overrides or {})
+    return override(chip, {"objective": chip.objective or "edp"})
+
+
+def _dataflows(dataflow: str | Sequence[str] | None, budget: Chip) -> list[str]:
+    dataflow = dataflow or (budget.dataflow and budget.dataflow.mapping) or "all"
+    names = []
+    for name in [dataflow] if isinstance(dataflow, str) else dataflow:
+        if name.lower() == "all":
+            names += NAMED_DATAFLOWS
+        else:
+            names.append(choice if isinstance(choice := choice_of(name), str) else name)
+    return list(dict.fromkeys(names))
+
+
+def explore(
+    model: ModelSource | Sequence[ModelSource],
+    *,
+    scenario: ChipSource = "edge",
+    dataflow: str | Sequence[str] | None = None,
+    start: ChipSource | None = None,
+    crossbar: ChipSource | None = None,
+    max_area_mm2: float | None = None,
+    max_power_w: float | None = None,
+    max_edp_nj_ns: float | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    shapes: ShapeOptions | None = None,
+    batch: int = 1,
+    out: StrPath | None = None,
+) -> Result:
+    """Search PEs, tiles, the split of bandwidth and the global buffer within a scenario's budget.
+
+    Several models share one chip. `start` gives the low end of each axis, and `crossbar` another
+    design of tile. The result's `chip` is the winner, if any design is within the limits.
+    """
+    sources = [model] if isinstance(model, str | PathLike | Network) else list(model)
+    limits = {"area_mm2": max_area_mm2, "power_w": max_power_w, "edp_nj_ns": max_edp_nj_ns}
+    limits = {key: limit for key, limit in limits.items() if limit is not None}
+    for name, value in {"models": len(sources), "batch": batch, **limits}.items():
+        if not (value or 0) > 0:
+            raise InputError(f"{value} is not allowed", place=name, mend="give more than 0")
+    budget, networks = (
+        _budget(scenario, crossbar, overrides),
+        [read_network(each, shapes=shapes) for each in sources],
+    )
+    objective, dataflows = str(budget.objective), _dataflows(dataflow, budget)
+    space = Space.within(budget, dataflows, None if start is None else load_chip(start))
+    prepared = Model(verdict.joined(networks), batch)
+    if not prepared.work.nests:
+        mend = "give a model with convolutions or matrix products"
+        raise InputError(f"no layer of {prepared.network.name} runs on this chip", mend=mend)
+
+    within = [pl.col(key) <= limit for key, limit in limits.items()]
+    points, all_rram = (
+        table.with_columns(allowed=pl.all_horizontal("fits", *within).fill_null(False))
+        for table in explore_space(prepared, budget, space)
+    )
+    points = with_pareto(points, pl.col("allowed"))
+    allowed = points.filter("allowed")
+    best = verdict.best_of(allowed, objective)
+    hybrid = verdict.best_of(allowed.filter(pl.col("tiles") > 0), objective)
+    digital = verdict.best_of(allowed.filter(grid_side=0), objective)
+    summary = {
+        "network": prepared.network.name,
+        "scenario": budget.name,
+        "objective": objective,
+        "dataflows": dataflows,
+        "limits": limits,
+        "points": points.height,
+        "allowed": allowed.height,
+        "fits": best is not None,
+        "best": best,
+        "best_hybrid": hybrid,
+        "all_digital": digital,
+        "all_rram": verdict.best_of(all_rram.filter("allowed"), objective)
+        or verdict.best_of(all_rram, objective),
+        "verdict": verdict.verdict(hybrid, digital, objective),
+        "host_layers": [prepared.network.layers[index].name for index in prepared.work.host],
+        "notes": list(prepared.network.annotations.get("notes", ())),
+    }
+    files: dict[str, bytes | str] = {**mora_tables(points, prepared.network.name)}
+    chip = None
+    if best:
+        chip = verdict.winning_chip(budget, best)
+        files["best.toml"] = chip_to_toml(chip)
+        if len(networks) > 1:
+            shares = verdict.shares_of(chip, prepared, networks, best["placement"])
+            for number, (network, share) in enumerate(zip(networks, shares, strict=True), 1):
+                files[f"best-{number}-{file_name(network.name)}.toml"] = chip_to_toml(share)
+    paths = [each for each in sources if not isinstance(each, Network)]
+    data = ResultData(
+        kind="explore",
+        summary=summary,
+        tables={"points": points, "pareto": front(points)},
+        chip=chip,
+        source=Source.of(paths[0]) if len(sources) == len(paths) == 1 else None,
+        files=files,
+    )
+    chips = [path for each in (scenario, start, crossbar) for path in chip_files(each)]
+    return Result.of(data, out=out, inputs=[*paths, *chips, *dataflows])

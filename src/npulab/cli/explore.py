@@ -1,0 +1,97 @@
+from typing import Annotated, Any
+
+import typer
+
+import npulab
+from npulab.cli import common
+from npulab.units import format_bytes, format_nj, format_ns
+
+_DESIGNS = {"best_hybrid": "best hybrid", "all_digital": "all digital", "all_rram": "all RRAM"}
+
+
+def _row(label: str, point: dict[str, Any]) -> list[object]:
+    return [
+        label,
+        format_ns(point["latency_ns"]),
+        format_nj(point["energy_nj"]),
+        f"{point['power_w']:.3g} W",
+        f"{point['area_mm2']:,.1f} mm2",
+        point["dataflow"],
+        point["pes"],
+        format_bytes(point["l2_bytes"]),
+        f"{point['digital_gb_per_s']:g} + {point['rram_gb_per_s']:g}",
+        point["tiles"],
+        "" if point["allowed"] else "over a limit" if point["fits"] else "too few tiles",
+    ]
+
+
+def _print(summary: dict[str, Any]) -> None:
+    facts = {
+        "objective": summary["objective"],
+        "dataflows": ", ".join(summary["dataflows"]),
+        "points": f"{summary['points']:,}, of which {summary['allowed']:,} fit the limits",
+    }
+    if summary["best"]:
+        facts["placement"] = summary["best"]["placement"]
+    if summary["host_layers"]:
+        facts["not counted"] = ", ".join(summary["host_layers"])
+    common.print_facts(f"{summary['network']} within the {summary['scenario']} budget", facts)
+    headers = ["design", "latency", "energy", "power", "area", "dataflow", "PEs", "buffer", "GB/s"]
+    rows = [_row(label, summary[key]) for key, label in _DESIGNS.items() if summary[key]]
+    common.print_table([*headers, "tiles", ""], rows)
+    print()
+    common.print_facts(summary["verdict"], {})
+    for note in summary["notes"]:
+        common.print_facts(f"Note: {note}", {})
+
+
+def command(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="Built-in names or model files.")
+    ],
+    scenario: Annotated[
+        str, typer.Option(help="The budget: embedded, edge, cloud or a hybrid chip's file.")
+    ] = "edge",
+    dataflow: Annotated[
+        list[str] | None,
+        typer.Option(help="A name, a .m file or search; may be repeated. Default: all the names."),
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Search upwards from this hw_config.m.")
+    ] = None,
+    crossbar: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Use the tiles of this .ini or chip.")
+    ] = None,
+    max_area: Annotated[float | None, typer.Option(metavar="MM2", help="Limit the area.")] = None,
+    max_power: Annotated[float | None, typer.Option(metavar="W", help="Limit the power.")] = None,
+    max_edp: Annotated[
+        float | None, typer.Option(metavar="NJ_NS", help="Limit energy times latency.")
+    ] = None,
+    settings: common.SetOption = None,
+    shapes: common.ShapeOption = None,
+    batch: common.BatchOption = 1,
+    out: common.OutOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Find the best mix of PE array and RRAM crossbars for some models, and say if RRAM pays."""
+    summary = npulab.explore(
+        models,
+        scenario=scenario,
+        dataflow=dataflow,
+        start=start,
+        crossbar=crossbar,
+        max_area_mm2=max_area,
+        max_power_w=max_power,
+        max_edp_nj_ns=max_edp,
+        overrides=common.parse_pairs(settings),
+        shapes=common.parse_pairs(shapes, "--shape"),
+        batch=batch,
+        out=out,
+    ).summary
+    if as_json:
+        common.print_json(summary)
+    else:
+        _print(summary)
+    common.print_saved(out)
+    if not summary["fits"]:
+        raise typer.Exit(1)

@@ -1,0 +1,35 @@
+"""The points that no other beats on latency, energy and area at once."""
+
+from bisect import bisect_left, bisect_right
+
+import numpy as np
+import polars as pl
+
+COSTS = ("latency_ns", "energy_nj", "area_mm2")
+
+
+def with_pareto(points: pl.DataFrame, eligible: pl.Expr) -> pl.DataFrame:
+    """`points` with a column `pareto`. Of points with equal costs, only the first is marked."""
+    ordered = (
+        points.with_row_index("row")
+        .filter(eligible)
+        .select("row", pl.col(COSTS).fill_null(0))
+        .sort(*COSTS, "row")
+    )
+    marked = np.zeros(points.height, np.bool_)
+    # Of the faster points seen so far, the staircase of rising energy and falling area.
+    energies: list[float] = []
+    areas: list[float] = []
+    for row, _, energy, area in ordered.iter_rows():
+        below = bisect_right(energies, energy)
+        if below and areas[below - 1] <= area:
+            continue
+        start = stop = bisect_left(energies, energy)
+        while stop < len(areas) and areas[stop] >= area:
+            stop += 1
+        energies[start:stop], areas[start:stop], marked[row] = [energy], [area], True
+    return points.with_columns(pareto=marked)
+
+
+def front(points: pl.DataFrame) -> pl.DataFrame:
+    return points.filter("pareto").drop("pareto").sort(COSTS)
