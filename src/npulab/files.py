@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from npulab.errors import InputError
 from npulab.units import format_bytes
 
 StrPath = str | os.PathLike[str]
+
+Contents = bytes | str | Path  # a Path stands for that file's bytes
 
 MAX_FILE_BYTES = 2 << 30
 MAX_TEXT_BYTES = 512 << 20
@@ -81,7 +84,14 @@ def _refuse_input(target: Path, inputs: Iterable[StrPath]) -> None:
 _WRITE_MEND = "choose a writable place with free space"
 
 
-def write_file(path: StrPath, data: bytes | str, *, inputs: Iterable[StrPath] = ()) -> None:
+def _stage(target: Path, data: Contents) -> None:
+    if isinstance(data, Path):
+        shutil.copyfile(data, target)
+    else:
+        target.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def write_file(path: StrPath, data: Contents, *, inputs: Iterable[StrPath] = ()) -> None:
     """Write one file, whole or not at all, unless it is one of `inputs`."""
     target = Path(path)
     _refuse_input(target, inputs)
@@ -89,7 +99,7 @@ def write_file(path: StrPath, data: bytes | str, *, inputs: Iterable[StrPath] = 
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".npulab-") as staging:
             staged = Path(staging) / "file"
-            staged.write_bytes(data.encode() if isinstance(data, str) else data)
+            _stage(staged, data)
             staged.replace(target)
 
 
@@ -107,7 +117,7 @@ def _manifest(folder: Path) -> dict[str, str]:
 
 
 def write_folder(
-    path: StrPath, files: Mapping[str, bytes | str], *, kind: str, inputs: Iterable[StrPath] = ()
+    path: StrPath, files: Mapping[str, Contents], *, kind: str, inputs: Iterable[StrPath] = ()
 ) -> None:
     """Write `files` into a folder, replacing what an earlier output of this `kind` left there.
 
@@ -140,7 +150,7 @@ def write_folder(
             staged = Path(staging) / "folder"
             for name, data in contents.items():
                 (staged / name).parent.mkdir(parents=True, exist_ok=True)
-                (staged / name).write_bytes(data.encode() if isinstance(data, str) else data)
+                _stage(staged / name, data)
             if not exists:
                 staged.replace(folder)
                 return

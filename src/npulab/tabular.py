@@ -12,11 +12,13 @@ from npulab.files import StrPath, read_text
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
+_FORMULA = r"^[=+\-@\t\r]"
 
 
-def _find_header(
+def find_header(
     lines: list[str], names: Mapping[str, str], required: Collection[str], path: StrPath
 ) -> tuple[int, str, list[str]]:
+    """The header's index, separator and cells. `names` maps folded spellings to column names."""
     nearest: tuple[list[str], int] = (list(required), 0)
     for (index, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
         cells = [cell.strip().strip('"').strip() for cell in line.split(separator)]
@@ -60,7 +62,7 @@ def read_table(
     names = {name.casefold(): name for name in (*required, *optional)}
     names |= {alias.casefold(): name for alias, name in (aliases or {}).items()}
     text = io.StringIO(read_text(path))
-    index, separator, header = _find_header(
+    index, separator, header = find_header(
         list(itertools.islice(text, _HEADER_WITHIN_LINES)), names, required, path
     )
     wanted = {name: at for at, name in enumerate(header, 1) if name in names.values()}
@@ -88,7 +90,7 @@ def read_table(
 
 
 def _inert(text: pl.Expr) -> pl.Expr:
-    is_formula = text.str.contains(r"^[=+\-@\t\r]") & text.cast(pl.Float64, strict=False).is_null()
+    is_formula = text.str.contains(_FORMULA) & text.cast(pl.Float64, strict=False).is_null()
     return pl.when(is_formula).then("'" + text).otherwise(text)
 
 
@@ -99,7 +101,9 @@ def csv_bytes(table: pl.DataFrame) -> bytes:
         column = pl.nth(table.get_column_index(name))
         if isinstance(dtype, pl.List):
             column = _inert(column.cast(pl.List(pl.String)).list.join(" "))
-        elif dtype in (pl.String, pl.Categorical, pl.Enum):
+        elif dtype in (pl.String, pl.Categorical, pl.Enum) and (
+            table[name].cast(pl.String).str.contains(_FORMULA).any()
+        ):
             column = _inert(column.cast(pl.String))
         columns.append(column.alias("'" + name if name.startswith(tuple("=+-@")) else name))
     buffer = io.BytesIO()

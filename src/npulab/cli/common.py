@@ -26,6 +26,10 @@ BatchOption = Annotated[int, typer.Option("--batch", metavar="N", help="Inputs t
 OutOption = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Save the result and its report here.")
 ]
+CutOption = Annotated[
+    list[str] | None,
+    typer.Option("--cut", metavar="LAYER", help="Start a pipeline stage here; may be repeated."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
 
 
@@ -94,3 +98,13 @@ def print_table(
 def print_saved(out: Path | None) -> None:
     if out is not None:
         print(f"\nSaved to {out}", file=sys.stderr)
+
+
+def hit_rates(summary: Mapping[str, Any]) -> dict[str, str]:
+    rates = {key: rate for key, rate in summary.items() if key.endswith("_hit_rate")}
+    return {key.replace("_", " "): f"{rate:.1%}" for key, rate in rates.items() if rate is not None}
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for index, note in enumerate(notes):
+        print(("" if index else "\n") + _plain(note))

@@ -35,11 +35,17 @@ def statistics(built: Built) -> dict[str, Any]:
     return found
 
 
-def dram_energy_nj(chip: Chip, built: Built, time_ns: float) -> dict[str, float]:
-    """By component. A `fixed` memory is charged its part's energy for each access and no more."""
+def dram_energy_nj(
+    chip: Chip, built: Built, time_ns: float, direct: tuple[int, int] | None = None
+) -> dict[str, float]:
+    """By component. A `fixed` memory is charged its part's energy for each access and no more.
+
+    `direct` has the lines read and written by ports that bypass this system for such a memory.
+    """
     dram = resolve_dram(chip.memory.dram, chip.dram)
     settings = built.system.settings[0]
-    accesses = settings["reads"] * dram["read_nj"] + settings["writes"] * dram["write_nj"]
+    reads, writes = direct or (settings["reads"], settings["writes"])
+    accesses = reads * dram["read_nj"] + writes * dram["write_nj"]
     activates = built.system.channels["activates"].sum() * dram["activate_nj"]
     energy = {"dram_access": float(accesses + activates)}
     if settings["is_dram"]:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from npulab.chip import Chip
-from npulab.files import StrPath, file_hash
+from npulab.files import Contents, StrPath, file_hash
 from npulab.timeline import Timeline
 
 
@@ -37,7 +37,7 @@ class ResultData:
     timeline: Timeline | None = None
     chip: Chip | None = None
     source: Source | None = None
-    files: dict[str, bytes | str] = field(default_factory=dict)  # saved as they are, by name
+    files: dict[str, Contents] = field(default_factory=dict)  # saved as they are, by name
 
     def __getattr__(self, name: str) -> pl.DataFrame:
         tables: dict[str, pl.DataFrame] = vars(self).get("tables", {})

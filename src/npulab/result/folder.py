@@ -10,7 +10,7 @@ import polars as pl
 
 from npulab.chip import chip_from_dict, chip_to_dict
 from npulab.errors import InputError
-from npulab.files import StrPath, inside, read_bytes, read_text, write_folder
+from npulab.files import Contents, StrPath, inside, read_bytes, read_text, write_folder
 from npulab.result.data import ResultData, Source
 from npulab.tabular import csv_bytes
 from npulab.timeline import SCHEMAS, Timeline
@@ -56,11 +56,11 @@ def write_result(
     result: ResultData,
     path: StrPath,
     *,
-    extra: Mapping[str, bytes | str],
+    extra: Mapping[str, Contents],
     inputs: Iterable[StrPath] = (),
 ) -> None:
     """Save `result` with the `extra` files, which are derived from it and not read back."""
-    files: dict[str, bytes | str] = {**result.files, **extra}
+    files: dict[str, Contents] = {**result.files, **extra}
     for name, table in result.tables.items():
         files[f"tables/{name}.parquet"] = _parquet(table)
         if f"{name}.csv" not in files:
@@ -108,12 +108,12 @@ def read_result(path: StrPath) -> ResultData:
     folder = Path(path).parent if Path(path).name == INDEX else Path(path)
     index = _read_index(folder / INDEX)
 
-    def member(name: str) -> bytes:
-        return read_bytes(inside(folder, name, path=folder / INDEX))
+    def member(name: str) -> Path:
+        return inside(folder, name, path=folder / INDEX)
 
     def table(name: str) -> pl.DataFrame:
         try:
-            return pl.read_parquet(io.BytesIO(member(f"{name}.parquet")))
+            return pl.read_parquet(io.BytesIO(read_bytes(member(f"{name}.parquet"))))
         except pl.exceptions.PolarsError as error:
             damaged = folder / f"{name}.parquet"
             raise InputError("is damaged", path=damaged, mend="save the result again") from error

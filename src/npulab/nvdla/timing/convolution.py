@@ -200,7 +200,7 @@ class ConvolutionPipeline:
         fields = ("datain_addr_low_0", "datain_addr_low_1")[: 1 + (_mode(cdma) == "image")]
         stream = (layout.CONV_DATA, False, False, fetch.requests, cdma, fields, "datain_ram_type")
         rows.add_stream(job, Stream(*stream))
-        return Moment(arrived, delays.DATA_TO_CSC[_mode(cdma)])
+        return Moment(arrived, fetch.tail + delays.DATA_TO_CSC[_mode(cdma)])
 
     def _fetch_weights(
         self, job: Job, start: Moment, stripes: _Stripes, first_end: int, groups: int

@@ -8,7 +8,7 @@ the cycles between two handshakes in its waveforms, with nothing stalled.
 CSB_CREDIT_LOOP = 9
 CSB_READ = 17
 CSB_FAR_READ = 23  # CMAC and CACC lie behind three retiming stages
-CSB_TO_STATUS = 7  # until a command reads or changes the interrupt status
+CSB_TO_STATUS = 6  # until a command reads or changes the interrupt status
 CSB_TO_START = 12  # until an enabled unit leaves its idle state
 DONE_TO_PIN = 7  # a done pulse to the host's next command
 
@@ -16,7 +16,7 @@ DONE_TO_PIN = 7  # a done pulse to the host's next command
 TRANSACTION_ATOMS = 8
 REQUEST_TO_PORT = 6
 READ_CREDIT_LOOP = 3  # a returned beat to the request that takes its place
-LATENCY_FIFO_LOOP = 13  # the same for a client's latency FIFO, when its consumer is waiting
+LATENCY_FIFO_LOOP = 16  # the same for a client's latency FIFO, when its consumer is waiting
 CONTEXT_LOOP = 10
 EGRESS_BEATS = 10  # beats that wait between the port and a stalled CDMA
 EGRESS = 4
@@ -49,8 +49,8 @@ CDMA_TURNAROUND = 4
 CDMA_START_TO_WEIGHTS = 5
 CDMA_START_TO_DATA = 7
 CDMA_REUSE = 2
-WEIGHTS_TO_CSC, WEIGHTS_TO_DONE = 9, 16
-DATA_TO_CSC = {"direct": 19, "image": 22, "winograd": 19}
+WEIGHTS_TO_CSC, WEIGHTS_TO_DONE = 8, 15
+DATA_TO_CSC = {"direct": 18, "image": 22, "winograd": 34}
 CSC_TO_MAC = 25  # and then the first weights are loaded
 MIN_PASS = 10  # CSC_sg holds a pass over a stripe at least this long
 MAC_TO_NEXT_START = 32
@@ -63,13 +63,14 @@ CACC_TO_DONE = 2
 
 # SDP. An enabled stage adds its depth; a bypassed one adds none.
 SDP_DEPTH = 11
-SDP_STAGE_DEPTH = {"bs": 13, "bn": 13, "ew": 20, "lut": 32}
+SDP_STAGE_DEPTH = {"bs": 13, "bn": 13, "ew": 11, "lut": 22}
 SDP_TURNAROUND = 5
 SDP_TO_PDP_ATOMS = 8
 
 # PDP, CDP and RUBIK.
 PDP_DEPTH = 20
-PDP_FP16_AVERAGE_DEPTH = 20
-CDP_DEPTH = {"int": 36, "fp16": 65}
+PDP_FP16_AVERAGE_DEPTH = 19
+CDP_DEPTH = {"int": 34, "fp16": 59}
+CDP_FULL_FIFO_STALL = 2
 RUBIK_START = 6
-RUBIK_DEPTH = 3
+RUBIK_DEPTH = 0

@@ -6,6 +6,7 @@ import numpy as np
 
 from npulab.chip.nvdla import Nvdla
 from npulab.memory.state import Records
+from npulab.nvdla.timing import layout
 from npulab.nvdla.timing.delays import TRANSACTION_ATOMS
 from npulab.nvdla.timing.rows import grid, requests
 from npulab.nvdla.trace import Setting
@@ -24,6 +25,7 @@ class Fetch(NamedTuple):
     requests: Records
     group_starts: Any  # the first request of each group
     group_lines: Any
+    tail: int = 0  # cycles of padding that follow the last request
 
 
 def element_bytes(precision: int) -> int:
@@ -72,11 +74,15 @@ def direct(cdma: Setting, core: Nvdla) -> Fetch:
     atoms = (last - first) * (surface < surfaces)
     # A surface without a partner is written one atom at a time in the upper half of an entry.
     alone = (surface == surfaces - 1) & (surface % 4 == 2) & (together > 1)
-    pace = 1 + (surface % together % 2 == 1) + alone
+    lane = np.where(surface % together % 2, layout.SECOND_LANE, layout.FIRST_LANE)
+    lane[(surface == surfaces - 1) & (surface % 2 == 0)] = layout.ONLY_LANE
+    lane[alone] = layout.NARROW_LANE
+    if core.register_map == "small":
+        lane[:] = layout.WHOLE
     gap = np.zeros(atoms.shape[1:], np.int8)
     gap[:, :, 0, 0] = 1
     gap[0, 0, 0, 0] = 2
-    return _grouped(starts + first * atom, atoms, lines, pace=pace, gap=gap)
+    return _grouped(starts + first * atom, atoms, lines, lane=lane, gap=gap)
 
 
 def image(cdma: Setting, core: Nvdla) -> Fetch:
@@ -104,7 +110,7 @@ def image(cdma: Setting, core: Nvdla) -> Fetch:
     )
     addresses = np.concatenate([plane[0] for plane in planes], axis=1)[:, order]
     atoms = np.concatenate([plane[1] for plane in planes])[order]
-    fetch = _grouped(addresses, atoms, np.ones(height, np.int64), pace=1)
+    fetch = _grouped(addresses, atoms, np.ones(height, np.int64))
     made_up = sum(plane[2] for plane in planes)
     fetch.requests["lead"][fetch.group_starts] = made_up
     fetch.requests["gap"][fetch.group_starts] = 1 + (left > 0) + (made_up > 0)
@@ -127,10 +133,8 @@ def winograd(cdma: Setting, core: Nvdla) -> Fetch:
     atoms = sizes * ((line >= 0) & (line < height))
     made_up = (sizes + 1) // 2 * (atoms == 0)
     made_up[:, :, :, 0, 0] += 4 * ((cdma["pad_left"] + 1) // 2 + (cdma["pad_right"] + 1) // 2)
-    fetch = _grouped(addresses, atoms, np.full(bands, 4), pace=1)
+    fetch = _grouped(addresses, atoms, np.full(bands, 4))
     before = np.cumsum(made_up.ravel())
     leads = np.diff(before[atoms.ravel() > 0], prepend=0)
     fetch.requests["lead"] = np.minimum(leads, np.iinfo(np.int16).max)
-    if len(leads):
-        fetch.requests["lead"][-1] = min(leads[-1] + before[-1] - leads.sum(), 32767)
-    return fetch
+    return fetch._replace(tail=int(before[-1] - leads.sum()))

@@ -123,7 +123,10 @@ def plan_write(core: Record, number: int, requests: Records) -> None:
         return
     end = writer.address + (writer.atoms << core.atom_bits) - 1
     beats = (end >> core.beat_bits) - (writer.address >> core.beat_bits) + 1
-    loaded = writer.clock + 1 + (writer.sent == 0)
+    # A request that starts in the middle of a beat has each beat straddle two of its own, which
+    # costs a cycle wherever it goes on into another transaction.
+    straddles = requests[writer.row].address >> core.atom_bits & 1 and not writer.ends_row
+    loaded = writer.clock + 1 + (writer.sent == 0) + (straddles and core.beat_bits > core.atom_bits)
     writer.clock = max(max(loaded, channel.put[channel.consumed & LAST] - 1) + beats, time)
     writer.at = writer.clock + delays.WRITE_TO_PORT
     port = core.ports[writer.port]

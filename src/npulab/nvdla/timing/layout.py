@@ -45,13 +45,14 @@ TRAFFIC_BUCKETS = 512
 INTERRUPTS = 22
 
 # A run of atoms to read or write. A row without atoms only waits for its gate or sets its mark.
-# `gap` is idle time before the request. CDMA takes its data itself, `pace` cycles for each pair of
-# atoms, after `lead` cycles of other work.
+# `gap` is idle time before the request. CDMA takes its data itself, a pair of atoms a cycle after
+# `lead` cycles of other work. It writes the first and second `lane` to the buffer side by side.
+WHOLE, FIRST_LANE, SECOND_LANE, ONLY_LANE, NARROW_LANE = range(5)
 REQUEST = np.dtype(
     [("address", np.int64)]
     + [(name, np.int32) for name in ("atoms", "gate", "sets")]
     + [(name, np.int16) for name in ("delay", "lead")]
-    + [(name, np.int8) for name in ("port", "region", "gap", "pace")],
+    + [(name, np.int8) for name in ("port", "region", "gap", "lane")],
     align=True,
 )
 
@@ -98,7 +99,7 @@ CHANNEL = record(
 # A read or write client, and the transaction of at most eight atoms that it will make next.
 CLIENT = record(
     "row last clock sent at address atoms port ends_row "
-    "requested slots requests received taken_at beats first_slot last_slot "
+    "requested slots requests received taken_at lead writing_from written_at beats first_slot last_slot "
     "depth ahead contexts latency",
     slot_ends=(np.int64, (256,)),
     request_ends=(np.int64, (256,)),

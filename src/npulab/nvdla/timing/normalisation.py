@@ -22,21 +22,24 @@ def add_cdp(rows: Rows, job: Job) -> None:
     fields = ("src_base_addr_low",)
     rows.add_stream(job, Stream(layout.CDP, False, False, fetch, reader, fields, "src_ram_type"))
 
+    is_fp16 = precision == FP16
     cycles = -(-core.atom_bytes // core.cdp_throughput)
-    depth = delays.CDP_DEPTH["fp16" if precision == FP16 else "int"]
-    line = b""
+    depth = delays.CDP_DEPTH["fp16" if is_fp16 else "int"]
+    line, previous_stall, overlaps = b"", 0, is_fp16 or surfaces == 1
     for pixels in widths.tolist():
-        output = dma.to_memory(layout.CDP, depth + pixels, depth // cycles)
-        block = step(
-            1,
-            cycles * pixels,
-            job.tally,
-            sources=[(layout.CDP, pixels)],
-            emit=pixels,
-            burst=2,
-            **output,
+        # A result needs the next channels of its pixel, which come one row of the block later.
+        output = dma.to_memory(layout.CDP, depth + (cycles + 1) * pixels, depth // cycles + BLOCK)
+        # A block of four beats fills WDMA's transposing FIFOs, and holds the next one up.
+        stall = (
+            0 if pixels < BLOCK - 1 else delays.CDP_FULL_FIFO_STALL + (pixels == BLOCK and is_fp16)
         )
-        line += repeat(block, surfaces)
+        busy, source = cycles * pixels + stall, [(layout.CDP, pixels)]
+        block = step(1, busy, job.tally, sources=source, emit=pixels, burst=BLOCK, **output)
+        # The results of a wider block before this one need cycles of their own. The deeper fp16
+        # pipeline spends them during that block's stall.
+        catch_up = int(widths[0]) - pixels
+        line += step(1, max(0, catch_up - overlaps * previous_stall), job.tally)
+        line, previous_stall = line + repeat(block, surfaces), stall
     dma.start_stage(rows, job, layout.CDP, "CDP")
     rows.steps[layout.CDP].append(repeat(line, height))
     dma.end_stage(rows, job, layout.CDP, "CDP_RDMA")

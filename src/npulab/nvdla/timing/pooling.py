@@ -85,12 +85,14 @@ def add_pdp(rows: Rows, job: Job, feeder: Job | None) -> None:
         # Windows that end in the padding come out while the next line goes in.
         line += skip(width - used) + step(out_width - inside, 0, job.tally, emit=1, **output)
         used_lines = top + 1 + (emitting - 1) * line_stride if emitting else 0
-        surface = skip((height - used_lines) * width)
+        surface, flushed = skip((height - used_lines) * width), out_height - emitting
+        if flushed and height > used_lines:
+            # A last line that ends no window of its own ends the first one in the padding.
+            surface, flushed = skip((height - used_lines - 1) * width) + line, flushed - 1
         if emitting:
             later = repeat(skip((line_stride - 1) * width) + line, emitting - 1)
             surface = skip(top * width) + line + later + surface
         # So do rows that end in the padding, during the next surface's first lines if there is one.
-        flushed = out_height - emitting
         hidden = min(flushed, top)
         between = step(hidden * out_width, 0, job.tally, emit=1, **output)
         between += step((flushed - hidden) * out_width, cycles, job.tally, emit=1, **output)

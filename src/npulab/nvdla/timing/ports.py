@@ -80,7 +80,7 @@ def issue_read(system: System, tables: Tables, core: Record, port: Record, now: 
         return NONE
     port.read_grants = port.read_grants + 1 if number == port.last_reader else 1
     port.last_reader = number
-    time = max(now, port.read_free)
+    time = max(reader.at, port.read_free)
     while left:
         atoms, beats = _line_piece(core, address, left)
         credit = _credit_at(port, 1)
@@ -117,7 +117,8 @@ def issue_read(system: System, tables: Tables, core: Record, port: Record, now: 
         _count(tables, core, port, 0, address, beats)
         port.reads += 1
         port.read_beats += beats
-        time += beats * (core.interval if reader.port == layout.DBB else 1)
+        # DBB requests are single beats, while CVSRAM takes a transaction as one burst.
+        time += core.interval * (beats if reader.port == layout.DBB else atoms == left)
         address += atoms << core.atom_bits
         left -= atoms
     port.read_free = time
@@ -170,6 +171,36 @@ def next_delivery(system: System, core: Record, port: Record, number: int) -> tu
 
 
 @inline_kernel
+def _write_to_buffer(reader: Record, request: Record, slot: Record, time: int) -> int:
+    """CDMA takes a line's atoms in pairs, and returns when it began.
+
+    It writes the buffer once a cycle, from both lanes when each has an atom. While it writes
+    single atoms of a lane, it takes no data in every other cycle.
+    """
+    start = time = max(time, reader.taken_at + (0 if reader.received else request.lead))
+    waiting = (reader.received & 1) + slot.atoms
+    reader.received = 0 if slot.ends_row else reader.received + slot.atoms
+    while waiting > 1 or (waiting and slot.ends_row):
+        atoms = min(waiting, 2)
+        waiting -= atoms
+        time += time <= reader.written_at and time - reader.writing_from & 1
+        singles = 0
+        if request.lane == layout.FIRST_LANE or request.lane == layout.SECOND_LANE:
+            sign = 1 if request.lane == layout.FIRST_LANE else -1
+            singles = min(atoms, max(0, -sign * reader.lead))
+            reader.lead += sign * atoms
+        elif request.lane != layout.WHOLE:
+            singles = atoms if request.lane == layout.NARROW_LANE else atoms & 1
+        time += 1
+        if singles:
+            if time > reader.written_at:
+                reader.writing_from = reader.written_at = time
+            reader.written_at += singles
+    reader.taken_at = time
+    return int(start)
+
+
+@inline_kernel
 def deliver(
     core: Record, port: Record, index: int, ready: int, time: int, requests: Records, marks: Marks
 ) -> None:
@@ -191,16 +222,13 @@ def deliver(
         request = requests[slot.row]
         waiting = reader.beat_times[reader.beats - delays.EGRESS_BEATS & 15]
         time = max(time, waiting + delays.EGRESS) + slot.beats - 1
-        start = max(time, reader.taken_at + (0 if reader.received else request.lead))
-        pairs = (reader.received + slot.atoms + slot.ends_row >> 1) - (reader.received >> 1)
-        reader.received = 0 if slot.ends_row else reader.received + slot.atoms
-        reader.taken_at = start + pairs * request.pace
+        start = _write_to_buffer(reader, request, slot, time)
         reader.beat_times[reader.beats & 15] = start
         reader.beats += 1
         channel.produced += slot.atoms
         take(core, channel, slot.atoms, start)
         if slot.ends_row:
-            set_mark(core, marks, request.sets, reader.taken_at)
+            set_mark(core, marks, request.sets, max(reader.taken_at + 1, reader.written_at))
     port.delivery_free = time + 1
     slot.freed = time + delays.READ_CREDIT_LOOP
     if port.waiting_readers and port.issue_at == NEVER:

@@ -98,6 +98,30 @@ def _joined(lists: list[list[bytes]], dtype: np.dtype[np.void]) -> tuple[Records
     return np.frombuffer(joined, dtype), list(accumulate(sizes, initial=0))
 
 
+def _measure_streams(rows: Rows, jobs: list[Job], requests: Records) -> None:
+    """Point each stream at its rows of the joined table, and find its extent and its beats."""
+    pieces = [piece for pieces in rows.requests for piece in pieces]
+    firsts = dict(zip(map(id, pieces), accumulate(map(len, pieces), initial=0), strict=False))
+    streams = [stream for job in jobs for stream in job.streams]
+    if not streams:
+        return
+    starts, atoms = requests["address"], requests["atoms"].astype(np.int64)
+    ends, bits = starts + atoms * rows.core.atom_bytes, rows.core.port_bytes.bit_length() - 1
+    beats = (ends - 1 >> bits) - (starts >> bits) + 1
+    edges = list(firsts.values())
+    measures = zip(
+        np.minimum.reduceat(starts, edges).tolist(),
+        np.maximum.reduceat(ends, edges).tolist(),
+        np.add.reduceat(beats, edges).tolist(),
+        strict=True,
+    )
+    measured = dict(zip(edges, measures, strict=True))
+    for stream in streams:
+        first = stream.first_row = firsts[id(stream.requests)]
+        stream.low, stream.high, stream.beats = measured[first]
+        stream.requests = requests[first : first + len(stream.requests)]
+
+
 def build_program(trace: Trace, core: Nvdla) -> Program:
     """Raises InputError, naming the line, for an operation that the hardware could not finish."""
     rows = Rows(trace, core)
@@ -106,6 +130,7 @@ def build_program(trace: Trace, core: Nvdla) -> Program:
     script, origins = host_script(rows, jobs)
     as_bytes = [[piece.view(np.uint8).data for piece in pieces] for pieces in rows.requests]
     requests, request_bounds = _joined(as_bytes, layout.REQUEST)
+    _measure_streams(rows, jobs, requests)
     steps, step_bounds = _joined(rows.steps, layout.STEP)
     steps["tally"] += rows.marks
     moments = [moment for bit in rows.interrupts for moment in bit]

@@ -33,7 +33,8 @@ class Moment(NamedTuple):
 ALWAYS = Moment()
 
 
-class Stream(NamedTuple):
+@dataclass
+class Stream:
     """The requests of one client in one operation, and the registers that place them."""
 
     client: int
@@ -43,9 +44,18 @@ class Stream(NamedTuple):
     setting: Setting
     address_fields: tuple[str, ...]
     ram_field: str
+    # Known once the program is whole:
+    first_row: int = 0
+    low: int = 0
+    high: int = 0  # one past the last byte
+    beats: int = 0
+
+    @property
+    def port(self) -> int:
+        return int(self.requests["port"][0])
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     """An operation, and the marks that will say what became of it."""
 
@@ -58,10 +68,14 @@ class Job:
     streams: list[Stream] = field(default_factory=list)
     feeds: "Job | None" = None  # the operation that takes its output on the fly
     fed: bool = False
-    shape: str = ""
     macs: int = 0
     mac_cycles: int = 0
     atoms: int = 0  # that it passes on the fly
+
+    @property
+    def chain(self) -> list["Job"]:
+        """Itself, and the operations that its output passes through on the fly."""
+        return [self, *self.feeds.chain] if self.feeds else [self]
 
 
 def step(
@@ -139,7 +153,6 @@ class Rows:
         self.steps: list[list[bytes]] = [[] for _ in range(layout.STAGES)]
         self.interrupts: list[list[Moment]] = [[] for _ in range(layout.INTERRUPTS)]
         self.free: dict[str, Moment] = {}  # when each unit can start its next operation
-        self.group_free: list[tuple[Setting, Moment]] = []
 
     def mark(self, count: int = 1) -> int:
         self.marks += count

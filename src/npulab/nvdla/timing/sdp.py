@@ -132,6 +132,8 @@ def add_sdp(rows: Rows, job: Job, convolution: Job | None) -> None:
     per_pixel, per_surface = _add_operands(rows, job, cube)
 
     cycles, depth = _pipeline(sdp, core)
+    # An operand stream unpacks one atom a cycle.
+    cycles = max([cycles, *(atoms for _, atoms in per_pixel)])
     compares = not sdp["ew_bypass"] and not sdp["ew_alu_bypass"] and sdp["ew_alu_algo"] == _COMPARE
     emit = 0 if compares else 2 if widens else 1
     if job.feeds:

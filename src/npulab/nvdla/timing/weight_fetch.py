@@ -60,7 +60,7 @@ def _pieces(base: int, total: int, cuts: Any, core: Nvdla) -> tuple[Records, Any
     size = TRANSACTION_ATOMS * core.atom_bytes
     aligned = -(-(base + cuts) // size) * size - base
     edges = np.unique(np.clip(np.concatenate([aligned, (0, total)]), 0, total))
-    return requests(base + edges[:-1], -(-np.diff(edges) // core.atom_bytes), pace=1), edges[:-1]
+    return requests(base + edges[:-1], -(-np.diff(edges) // core.atom_bytes)), edges[:-1]
 
 
 def _covering(offsets: Any, ends: Any) -> Any:
@@ -83,7 +83,7 @@ def fetch(cdma: Setting, ends: Any, cuts: Any, core: Nvdla) -> WeightFetch:
     masks, mask_offsets = _pieces(mask_base, mask_total, np.arange(0, mask_total, size), core)
     mask_ends = np.arange(1, len(ends) + 1) * mask_total // len(ends)
     table = np.arange(0, len(ends), core.atom_bytes // _GROUP_SIZE_BYTES)
-    sizes = requests(cdma.address("wgs_addr_low") + table * _GROUP_SIZE_BYTES, 1, pace=1)
+    sizes = requests(cdma.address("wgs_addr_low") + table * _GROUP_SIZE_BYTES, 1)
     weight_turn = np.arange(len(weights)) // cdma.size("arb_weight") * 3 + 2
     # Masks have one bank, so they run at most that far ahead of their weights.
     bank = core.cbuf_bank_entries * core.cbuf_entry_bytes

@@ -1,0 +1,178 @@
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import npulab
+from npulab.cli import common
+from npulab.errors import InputError
+from npulab.units import format_bytes, format_count, format_nj, format_ns
+
+LAYERS_SHOWN = 20
+
+
+def _shares(parts: Mapping[str, float]) -> str:
+    total = sum(parts.values()) or 1
+    ranked = sorted(parts.items(), key=lambda part: -part[1])
+    shown = (f"{name.replace('_', ' ')} {x / total:.0%}" for name, x in ranked if x >= total / 200)
+    return ", ".join(shown)
+
+
+def _nvdla_facts(summary: Mapping[str, Any]) -> dict[str, str]:
+    read, written = (summary[f"{way}_beats"] * summary["beat_bytes"] for way in ("read", "write"))
+    facts = {
+        "time goes to": _shares(summary["cycles_by_cause"]),
+        "traffic": f"{format_bytes(read)} read, {format_bytes(written)} written",
+        **common.hit_rates(summary),
+    }
+    if summary["schedule"] != "single":
+        cuts = f", cut at {', '.join(summary['cuts'])}" if summary["cuts"] else ""
+        facts["cores"] = f"{summary['cores']}, {summary['schedule']}{cuts}"
+    if summary["cvsram_bytes_used"]:
+        facts["CVSRAM"] = f"{format_bytes(summary['cvsram_bytes_used'])} used"
+    if "pin_load_cycles" in summary:
+        facts["pinned"] = (
+            f"{summary['pinned_activations']} activations; "
+            f"{format_bytes(summary['pinned_weight_bytes'])} of weights, "
+            f"loaded once in {summary['pin_load_cycles']:,} cycles"
+        )
+    if "useful_prefetches" in summary:
+        useful, wasted = summary["useful_prefetches"], summary["wasted_prefetches"]
+        facts["prefetches"] = f"{useful:,} useful, {wasted:,} wasted"
+    return facts
+
+
+def _print_facts(summary: Mapping[str, Any]) -> None:
+    batch = f", batch {summary['batch']}" if summary["batch"] > 1 else ""
+    title = f"{summary['network']} on {summary['chip']}{batch}"
+    if summary["cycles"] is None:
+        common.print_facts(title, {"fits": "no"})
+        return
+    facts = {
+        "latency": f"{format_ns(summary['latency_ns'])} ({summary['cycles']:,} cycles)",
+        "throughput": f"{summary['throughput_per_s']:,.1f} inputs a second",
+        "MAC utilisation": f"{summary['mac_utilisation']:.1%} ({format_count(summary['macs'])} MACs)",
+        **(_nvdla_facts(summary) if summary["engine"] == "nvdla" else {}),
+        "energy": f"{format_nj(summary['energy_nj'])}: {_shares(summary['energy_by_component_nj'])}",
+        "power": f"{summary['power_w']:.3g} W",
+        "area": f"{summary['area_mm2']:.3g} mm2",
+    }
+    if summary.get("tiles"):
+        facts["tiles"] = f"{summary['tiles']:,}" + ("" if summary["fits"] else ", which do not fit")
+    common.print_facts(title, facts)
+
+
+def _print_layers(layers: Any, every: bool) -> None:
+    total, title = max(1, layers["cycles"].sum()), None
+    if not every and layers.height > LAYERS_SHOWN:
+        title = (
+            f"The slowest {LAYERS_SHOWN} of {layers.height} layers (--all-layers shows every one)"
+        )
+        slowest = layers["cycles"].rank("ordinal", descending=True) <= LAYERS_SHOWN
+        layers = layers.filter(slowest)
+    side = ["side"] if "side" in layers.columns else []
+    rows = [
+        [
+            *(row[name] for name in ("layer", "kind", *side, "cycles")),
+            f"{row['cycles'] / total:.1%}",
+            f"{row['mac_utilisation'] or 0:.0%}",
+            format_bytes(row["dram_bytes"] or 0),
+            format_nj(row["energy_nj"]),
+            row["bottleneck"],
+        ]
+        for row in layers.iter_rows(named=True)
+    ]
+    headers = [
+        "layer",
+        "kind",
+        *side,
+        "cycles",
+        "share",
+        "MACs busy",
+        "DRAM",
+        "energy",
+        "bottleneck",
+    ]
+    common.print_table(headers, rows, title=title)
+    if "mapping" in layers.columns:
+        for name, mapping in layers.select("layer", "mapping").drop_nulls().rows():
+            common.print_notes([f"// {name}", *mapping.splitlines()])
+
+
+def _print_advice(advice: list[dict[str, Any]]) -> None:
+    rows = [
+        [
+            each["change"],
+            f"{each['speedup']:.2f}x",
+            format_ns(each["latency_ns"]),
+            " ".join(f"--set {key}={str(value).lower()}" for key, value in each["set"].items()),
+        ]
+        for each in advice
+    ]
+    if rows:
+        common.print_table(
+            ["change", "faster", "latency", "to try it"], rows, title="What would help"
+        )
+    else:
+        common.print_notes(["None of the changes that were tried gains as much as 1%."])
+
+
+def command(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT...", help="A built-in network, a model file or an NVDLA trace."
+        ),
+    ],
+    chip: common.ChipOption = "nvdla-full",
+    settings: common.SetOption = None,
+    batch: common.BatchOption = 1,
+    shapes: common.ShapeOption = None,
+    advise: Annotated[
+        bool, typer.Option("--advise", help="Simulate changes to the chip, and rank them.")
+    ] = False,
+    all_layers: Annotated[bool, typer.Option("--all-layers", help="Print every layer.")] = False,
+    arrange: Annotated[
+        str, typer.Option(metavar="HOW", help="Several inputs: pipeline, together or sequence.")
+    ] = "pipeline",
+    cuts: common.CutOption = None,
+    prefetch_list: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A trace's rd_only_var_log to prefetch by.")
+    ] = None,
+    logs: Annotated[bool, typer.Option("--logs", help="Save the VP_mem address logs too.")] = False,
+    out: common.OutOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Simulate a network or a register trace on a chip."""
+    if logs and out is None:
+        raise InputError("the logs need a folder", place="--logs", mend="add --out DIR")
+    result = npulab.run(
+        sources,
+        chip=chip,
+        overrides=common.parse_pairs(settings),
+        batch=batch,
+        shapes=common.parse_pairs(shapes, "--shape"),
+        arrange=arrange,
+        cuts=cuts or (),
+        prefetch_list=prefetch_list,
+        advise=advise,
+        logs=logs,
+        out=out,
+    )
+    summary = result.summary
+    if as_json:
+        common.print_json(summary)
+    else:
+        _print_facts(summary)
+        if "layers" in result.tables and result.layers.height:
+            _print_layers(result.layers, all_layers)
+        if advise:
+            _print_advice(summary["advice"])
+        host = summary["host_layers"]
+        more = f" and {len(host) - LAYERS_SHOWN} more" if len(host) > LAYERS_SHOWN else ""
+        left = f"Left to the host, and not counted: {', '.join(host[:LAYERS_SHOWN])}{more}."
+        common.print_notes([left] * bool(host) + summary["notes"])
+    common.print_saved(out)
+    if not summary["fits"]:
+        raise typer.Exit(1)
