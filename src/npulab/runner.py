@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeVar
 
 from npulab.errors import InputError
@@ -150,12 +151,12 @@ def _itself(value: Any) -> Any:
 
 def _cluster(function: Callable[[Any], Any], stack: ExitStack, address: str) -> _Workers:
     try:
-        from distributed import Client
+        dask = import_module("distributed")
     except ImportError as error:
         mend = "install the extra: pip install 'npulab[cluster]'"
         raise InputError("Dask is not installed", place="--scheduler", mend=mend) from error
     try:
-        client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         mend = "start `dask scheduler`, and give the address that it prints"
         raise InputError(f"cannot reach {address}", place="--scheduler", mend=mend) from error

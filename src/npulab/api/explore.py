@@ -33,8 +33,9 @@ def _budget(
         if not (given := load_chip(tiles).crossbar):
             mend = "give MNSIM's .ini, or a chip with [crossbar]"
             raise InputError(f"{tiles} has no crossbars", place="--crossbar", mend=mend)
-        kept = ("grid_rows", "grid_columns", "tiles_per_chip", "pipelined")
-        kept += ("weight_bits", "activation_bits") * str(tiles).lower().endswith(".ini")
+        kept = ["grid_rows", "grid_columns", "tiles_per_chip", "pipelined"]
+        if str(tiles).lower().endswith(".ini"):  # which says nothing of precision
+            kept += ["weight_bits", "activation_bits"]
         own = {name: getattr(chip.crossbar, name) for name in kept}
         chip = msgspec.structs.replace(chip, crossbar=msgspec.structs.replace(given, **own))
     chip = override(chip, overrides or {})
@@ -43,7 +44,7 @@ def _budget(
 
 def _dataflows(dataflow: str | Sequence[str] | None, budget: Chip) -> list[str]:
     dataflow = dataflow or (budget.dataflow and budget.dataflow.mapping) or "all"
-    names = []
+    names: list[str] = []
     for name in [dataflow] if isinstance(dataflow, str) else dataflow:
         if name.lower() == "all":
             names += NAMED_DATAFLOWS
@@ -117,7 +118,7 @@ def explore(
         "host_layers": [prepared.network.layers[index].name for index in prepared.work.host],
         "notes": list(prepared.network.annotations.get("notes", ())),
     }
-    files: dict[str, bytes | str] = {**mora_tables(points, prepared.network.name)}
+    files: dict[str, Any] = {**mora_tables(points, prepared.network.name)}
     chip = None
     if best:
         chip = verdict.winning_chip(budget, best)

@@ -41,8 +41,7 @@ def _print(summary: dict[str, Any]) -> None:
     common.print_table([*headers, "tiles", ""], rows)
     print()
     common.print_facts(summary["verdict"], {})
-    for note in summary["notes"]:
-        common.print_facts(f"Note: {note}", {})
+    common.print_notes(summary["notes"])
 
 
 def command(

@@ -46,7 +46,7 @@ def _program(levels: Floats, crossbar: Crossbar, random: np.random.Generator) ->
     if cell.variation:
         spread = 1 + cell.variation * random.standard_normal(levels.shape, np.float32)
         conductance *= np.maximum(spread, 0)
-    return conductance.astype(np.float32, copy=False)
+    return np.asarray(conductance, np.float32)
 
 
 def _convert(sums: Floats, crossbar: Crossbar, rows: int) -> Floats:

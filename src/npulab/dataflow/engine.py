@@ -77,7 +77,7 @@ def _accesses(work: Workload, costs: Records) -> dict[str, Any]:
     weighted = np.array([nest.weight_tensors > 0 for nest in nests], np.bool_)
     noc, dram, spills = costs["noc"].T, costs["dram"].T, costs["dram_output_reads"]
     outputs = dram[OUTPUT] - spills
-    columns = {}
+    columns: dict[str, Any] = {}
     for tensor, reads in ((INPUT, operations), (WEIGHT, operations * weighted)):
         columns |= {
             f"{TENSORS[tensor]}_l1_reads": reads,
@@ -132,7 +132,7 @@ def _counters(layers: pl.DataFrame, start: Any) -> pl.DataFrame:
         "dram_gb_per_s": layers["dram_bytes"] / layers["latency_ns"],
         "power_w": layers["energy_nj"] / layers["latency_ns"],
     }
-    times = np.append(start, layers["cycles"].sum())
+    times = np.append(start, layers["cycles"].to_numpy().sum())
     return pl.DataFrame(
         {
             "name": pl.Series([name for name in series for _ in times]),

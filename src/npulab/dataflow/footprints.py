@@ -48,14 +48,14 @@ def footprint(nest: Record, tensor: int, size: Sizes) -> int:
 def _touched_by_blocks(nest: Record, axis: int, outputs: int, taps: int) -> int:
     """Input rows or columns, summed over the blocks of this size that cover the layer."""
     all_outputs, all_taps = nest.size[P + axis], nest.size[R + axis]
-    total: int = 0
+    total = 0
     for output_count, output_size in (
         (all_outputs // outputs, outputs),
         (1, all_outputs % outputs),
     ):
         for tap_count, tap_size in ((all_taps // taps, taps), (1, all_taps % taps)):
             total += output_count * tap_count * touched(nest, axis, output_size, tap_size)
-    return total
+    return int(total)
 
 
 @inner_kernel

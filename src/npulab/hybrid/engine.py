@@ -60,7 +60,7 @@ class _Schedule:
     def timeline(self, layers: pl.DataFrame) -> Timeline:
         units, network = len(self.sides), self.model.network
         names = pl.Series(
-            [*layers["layer"], *(tensor.name for tensor in network.inputs)], dtype=str
+            [*layers["layer"], *(tensor.name for tensor in network.inputs)], dtype=pl.String
         )
         homes = np.append(self.sides, [DIGITAL] * len(network.inputs)).astype(np.int64)[
             self.crossed

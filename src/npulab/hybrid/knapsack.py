@@ -7,7 +7,9 @@ from npulab.dataflow.records import Records
 from npulab.kernels import inner_kernel, kernel
 
 DIGITAL, RRAM = range(2)
-Floats, Integers, Sides = NDArray[np.float64], NDArray[np.int64], NDArray[np.uint8]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Sides = NDArray[np.uint8]
 
 # A slot's two bits. Zero, which an input starts with, means on the digital side alone.
 _NOT_ON_DIGITAL, _ON_RRAM = 1, 2

@@ -26,7 +26,9 @@ def layer_names(network: Network, indices: Iterable[int], batch: int) -> dict[st
 def task_table(layers: pl.DataFrame, lane: Any, start: ArrayLike, end: ArrayLike) -> pl.DataFrame:
     return pl.DataFrame(
         {
-            "lane": pl.Series([lane] * layers.height if isinstance(lane, str) else lane, dtype=str),
+            "lane": pl.Series(
+                [lane] * layers.height if isinstance(lane, str) else lane, dtype=pl.String
+            ),
             "name": layers["layer"],
             "kind": layers["kind"],
             "start": start,

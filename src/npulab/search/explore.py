@@ -26,7 +26,7 @@ LEAST_PES, LEAST_BANDWIDTH, LEAST_BUFFER = 1 / 4, 1 / 4, 1 / 8
 MOST_BANDWIDTH = 0.9
 MAX_GRID_SIDES = 64
 
-_SCHEMA = {
+_SCHEMA: dict[str, Any] = {
     "dataflow": pl.String,
     "pes": pl.Int64,
     "l2_bytes": pl.Int64,

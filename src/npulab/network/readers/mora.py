@@ -12,8 +12,10 @@ from npulab.network._shapes import Shapes, checked_shapes
 from npulab.tabular import read_table
 
 # By number. Pooling and softmax rows have only names, as Mora's README numbers them 0 to 2 again.
-NUMBERED = ("Linear", "CONV", "DWCONV", "Residual", "Batchnorm", "TRCONV", "NGCONV")
-NUMBERED += ("VDP", "VADD", "VMUL", "GEMM")
+NUMBERED = (
+    *("Linear", "CONV", "DWCONV", "Residual", "Batchnorm", "TRCONV", "NGCONV"),
+    *("VDP", "VADD", "VMUL", "GEMM"),
+)
 TYPES = (*NUMBERED, "Pooling", "Softmax1d", "Softmax2d")
 _ALIASES = {"fc": "Linear", "dsconv": "DWCONV", "pwconv": "CONV", "vmm": "GEMM", "bn": "Batchnorm"}
 _TWO_INPUTS = ("Residual", "VDP", "VADD", "VMUL", "GEMM")

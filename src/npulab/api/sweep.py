@@ -1,0 +1,162 @@
+"""`sweep`: one input on many chips."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from npulab.api.chips import chip_files
+from npulab.api.results import Result
+from npulab.api.run import Input, read_subject, simulate
+from npulab.chip import ChipSource
+from npulab.errors import InputError
+from npulab.files import StrPath
+from npulab.network import ShapeOptions
+from npulab.result import ResultData, Source
+from npulab.search.effective import portable
+from npulab.search.gem5 import gem5_summary, read_gem5_plan
+from npulab.search.pareto import front
+from npulab.search.plan import Given, Plan, check_size
+from npulab.search.spec import parse_spec, plan_of, read_spec
+from npulab.search.store import Figures, open_store
+from npulab.search.sweep import (
+    MAIN_FIGURES,
+    Simulation,
+    label_names,
+    point_table,
+    resolve,
+    run_jobs,
+)
+from npulab.tabular import csv_bytes
+
+SpecSource = StrPath | Mapping[str, Any]
+_SUFFIXES = (".toml", ".json")
+
+
+def _spec_files(path: Path) -> Iterator[tuple[Path, str]]:
+    """Each spec file, with the name that its points go by."""
+    if not path.is_dir():
+        if path.suffix.lower() not in _SUFFIXES:
+            mend = "give a .toml file, a gem5-NVDLA .json file, or a folder of them"
+            raise InputError("this is not a sweep", path=path, mend=mend)
+        yield path, path.stem
+        return
+    files = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in _SUFFIXES
+        and not file.name.startswith(".")
+        and file.name != "result.json"
+    ]
+    if not files:
+        raise InputError("it holds no .toml or .json file", path=path, mend="check the folder")
+    for file in files:
+        yield file, file.relative_to(path).with_suffix("").as_posix()
+
+
+def _plans(specs: Sequence[SpecSource], options: dict[str, Any], given: Given) -> list[Plan]:
+    """`options` add to each of our own specs, or are the spec if there is no other."""
+    extra, plans = parse_spec(options), []
+    sources: list[tuple[Path | Mapping[str, Any], str]] = []
+    for spec in specs or [{}]:
+        sources += [(spec, "sweep")] if isinstance(spec, Mapping) else _spec_files(Path(spec))
+    for source, name in sources:
+        path = source if isinstance(source, Path) else None
+        if path and path.suffix.lower() == ".json":
+            if options:
+                problem = f"gem5-NVDLA's sweeps take no {', '.join(options)}"
+                raise InputError(problem, path=path, mend="edit the file, or write it as TOML")
+            plan = read_gem5_plan(path, name, given)
+        else:
+            own = read_spec(source) if isinstance(source, Path) else parse_spec(source)
+            plan = plan_of(own.extended(extra), name, path, given)
+        plans.append(replace(plan, inputs=[*plan.inputs, *filter(None, [path])]))
+        check_size(sum(len(each.points) for each in plans), path)
+    if len({plan.is_gem5 for plan in plans}) > 1:
+        raise InputError("TOML and JSON sweeps make different tables", mend="run them apart")
+    return plans
+
+
+def _best(points: pl.DataFrame, objective: str, labels: list[str]) -> dict[str, Any] | None:
+    latency, energy = pl.col("latency_ns"), pl.col("energy_nj")
+    goal = {"latency": latency, "energy": energy, "edp": latency * energy}[objective]
+    ranked = points.filter("pareto").sort(goal, "area_mm2", "sweep_id")
+    return ranked["sweep_id", *labels, *MAIN_FIGURES].row(0, named=True) if ranked.height else None
+
+
+def sweep(
+    source: Input,
+    *specs: SpecSource | Sequence[SpecSource],
+    axes: Mapping[str, Any] | None = None,
+    where: str | Sequence[str] | None = None,
+    samples: int | None = None,
+    seed: int | None = None,
+    chip: ChipSource | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    shapes: ShapeOptions | None = None,
+    batch: int | None = None,
+    scheduler: str | None = None,
+    dry_run: bool = False,
+    out: StrPath | None = None,
+) -> Result:
+    """Run a model or a trace on every chip that the `specs` and `axes` describe.
+
+    A spec is our TOML, the same as a dictionary, gem5-NVDLA's JSON, or a folder of such files.
+    Points finished earlier in `out` are not run again. A point that fails is a row of `points`
+    with its `error`. `scheduler` is the address of a Dask cluster to use in place of local cores.
+    """
+    listed = [
+        each
+        for spec in specs
+        for each in ([spec] if isinstance(spec, str | PathLike | Mapping) else spec)
+    ]
+    options = {"axes": axes or None, "where": where or None, "samples": samples, "seed": seed}
+    if batch is not None and batch < 1:
+        raise InputError(f"{batch} is not allowed", place="--batch", mend="give 1 or more")
+    given = Given(chip, overrides or {}, batch)
+    plans = _plans(listed, {k: v for k, v in options.items() if v is not None}, given)
+    points, labels = [point for plan in plans for point in plan.points], label_names(plans)
+    figures: dict[bytes, Figures]
+    if dry_run:
+        keys, jobs = resolve(points, "")
+        figures, computed = {key: {} for key in jobs}, 0
+    else:
+        subject, input_hash = portable(read_subject(source, points[0].base, shapes=shapes))
+        keys, jobs = resolve(points, input_hash)
+        with open_store(out) as store:
+            figures, computed = run_jobs(Simulation(simulate, subject), jobs, store, scheduler)
+
+    table = point_table(plans, [figures[key] if isinstance(key, bytes) else key for key in keys])
+    names = ("sweep_name", "sweep_id", *labels)
+    if plans[0].is_gem5:
+        brief = gem5_summary(table, labels)
+    else:
+        brief = table.select(*names, *MAIN_FIGURES, "pareto", "error")
+    table = table.drop("host_seconds", strict=False)
+    objective = str(points[0].overrides.get("objective") or points[0].base.objective or "latency")
+    summary = {
+        "points": table.height,
+        "failed": table.height - table["error"].null_count(),
+        "distinct": len(jobs),
+        "computed": computed,
+        "dry_run": dry_run,
+        "axes": [name for name in labels if any(name in plan.axes for plan in plans)],
+        "objective": objective,
+        "best": _best(table, objective, labels),
+    }
+    if dry_run:
+        return Result(
+            kind="sweep", summary=summary, tables={"points": table.select(*names, "error")}
+        )
+    data = ResultData(
+        kind="sweep",
+        summary=summary,
+        tables={"points": table, "pareto": front(table)},
+        source=Source.of(source) if isinstance(source, str | PathLike) else None,
+        files={"summary.csv": csv_bytes(brief)},
+    )
+    inputs = [*chip_files(chip), *(path for plan in plans for path in plan.inputs)]
+    return Result.of(data, out=out, inputs=inputs)

@@ -1,0 +1,113 @@
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import npulab
+from npulab.cli import common
+from npulab.units import format_bytes, format_nj, format_ns
+
+if TYPE_CHECKING:
+    from npulab.api.results import Result
+
+ROWS_SHOWN, ERRORS_SHOWN = 40, 5
+
+
+def _label(axis: str, value: Any) -> str:
+    if axis.endswith("size") and isinstance(value, int):
+        return format_bytes(value)
+    return "unset" if value is None else str(value)[:40]
+
+
+def _figures(row: dict[str, Any]) -> list[object]:
+    if row["error"]:
+        return ["", "", "", "", "failed"]
+    energy = "" if row["energy_nj"] is None else format_nj(row["energy_nj"])
+    area = "" if row["area_mm2"] is None else f"{row['area_mm2']:,.2f} mm2"
+    return [row["cycles"], format_ns(row["latency_ns"]), energy, area, "Pareto" * row["pareto"]]
+
+
+def _print(result: "Result") -> None:
+    summary, points = result.summary, result.points
+    facts = {"points": f"{summary['points']:,}, of which {summary['distinct']:,} distinct"}
+    shown, title, axes = points, None, summary["axes"]
+    if not summary["dry_run"]:
+        stored = summary["distinct"] - summary["computed"]
+        facts["computed"] = f"{summary['computed']:,}, and {stored:,} found finished"
+        if points.height > ROWS_SHOWN:
+            shown = result.pareto.head(ROWS_SHOWN).with_columns(pareto=True)
+            title = f"The {shown.height} fastest of {result.pareto.height:,} Pareto points"
+    if summary["best"]:
+        facts[f"least {summary['objective']}"] = f"point {summary['best']['sweep_id']}"
+    common.print_facts("Sweep", facts | {"failed": f"{summary['failed']:,}"})
+    headers = [] if summary["dry_run"] else ["cycles", "latency", "energy", "area", ""]
+    rows = (
+        [
+            row["sweep_id"],
+            *(_label(axis, row[axis]) for axis in axes),
+            *(_figures(row) if headers else ()),
+        ]
+        for row in shown.iter_rows(named=True)
+    )
+    common.print_table(["point", *axes, *headers], rows, title=title)
+    failed = points.drop_nulls("error").head(ERRORS_SHOWN)
+    if failed.height:
+        print()
+        errors = failed["sweep_id", "error"].iter_rows()
+        common.print_facts("Errors", {f"point {number}": error for number, error in errors})
+
+
+def command(
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A model, or an NVDLA trace.")],
+    specs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SPEC]...", help="Our TOML or gem5-NVDLA's JSON: files or folders."
+        ),
+    ] = None,
+    axes: Annotated[
+        list[str] | None,
+        typer.Option("--axis", metavar="KEY=VALUES", help="An axis: a,b,c or 1..9:2 or 8..64:x2."),
+    ] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="CONDITION", help="Keep the points that meet it.")
+    ] = None,
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", help="Take this many points at random.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Seed the sampling.")] = None,
+    chip: Annotated[
+        str | None, typer.Option("--chip", metavar="CHIP", help="The chip that the axes change.")
+    ] = None,
+    settings: common.SetOption = None,
+    shapes: common.ShapeOption = None,
+    batch: Annotated[int | None, typer.Option(metavar="N", help="Inputs to run.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the points.")] = False,
+    out: common.OutOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Run one input on many chips. With --out, a rerun computes only what is missing."""
+    result = npulab.sweep(
+        source,
+        *specs or (),
+        axes=common.parse_pairs(axes, "--axis"),
+        where=where,
+        samples=samples,
+        seed=seed,
+        chip=chip,
+        overrides=common.parse_pairs(settings),
+        shapes=common.parse_pairs(shapes, "--shape"),
+        batch=batch,
+        scheduler=scheduler,
+        dry_run=dry_run,
+        out=out,
+    )
+    if as_json:
+        common.print_json(result.summary)
+    else:
+        _print(result)
+    common.print_saved(None if dry_run else out)
+    if result.summary["failed"]:
+        raise typer.Exit(1)

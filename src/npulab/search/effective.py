@@ -1,0 +1,99 @@
+"""What an input and a chip amount to: the same on any machine, whatever their unused parts."""
+
+import dataclasses
+import functools
+import hashlib
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from npulab.chip import Chip
+from npulab.files import read_text
+from npulab.network import Network, Tensor
+from npulab.network.readers.maestro import MAX_BYTES
+from npulab.nvdla.trace import Trace
+from npulab.nvdla.workload import Workload
+
+_PLAIN = Chip()
+# A constant this small, such as an exponent, may decide how a layer is compiled.
+_SMALL_CONSTANT = 16
+
+
+def _without_weights(network: Network) -> tuple[Network, str]:
+    small = {}
+
+    def bare(tensor: Tensor) -> Tensor:
+        if tensor.load is None or tensor.elements > _SMALL_CONSTANT:
+            return dataclasses.replace(tensor, load=None)
+        values = tensor.values()
+        small[tensor.name] = values.tolist()
+        return dataclasses.replace(tensor, load=functools.partial(np.array, values))
+
+    layers = tuple(
+        dataclasses.replace(layer, inputs=tuple(map(bare, layer.inputs)))
+        for layer in network.layers
+    )
+    light = dataclasses.replace(network, layers=layers, outputs=tuple(map(bare, network.outputs)))
+    return light, repr((layers, light.inputs, light.outputs, small))
+
+
+def _described(trace: Trace) -> tuple[Trace, str]:
+    blocks = [dataclasses.replace(block, data=None) for block in trace.blocks]
+    return trace, repr(([tuple(each) for each in trace.commands], blocks, trace.prefetch))
+
+
+def portable(subject: Workload) -> tuple[Workload, str]:
+    """The input without its weights' values, which no timing needs, and a hash of what is left."""
+    parts, texts = zip(
+        *(
+            _without_weights(part) if isinstance(part, Network) else _described(part)
+            for part in subject.parts
+        ),
+        strict=True,
+    )
+    digest = hashlib.sha256(repr((texts, subject.arrangement, subject.cuts)).encode())
+    return dataclasses.replace(subject, parts=parts), digest.hexdigest()
+
+
+def self_contained(chip: Chip, texts: dict[str, str]) -> Chip:
+    """`chip` with the text of a mapping file in place of its name. `texts` caches the files."""
+    if not (chip.dataflow and (name := chip.dataflow.mapping)):
+        return chip
+    if name not in texts:
+        from npulab.dataflow.mapper import choice_of
+
+        choice = choice_of(name)  # refuses a bad file while its name and lines are known
+        is_file = name.lower().endswith(".m")
+        texts[name] = read_text(name, limit=MAX_BYTES) + "\n" if is_file else name
+        texts[name] = choice if isinstance(choice, str) else texts[name]
+    return replace(chip, dataflow=replace(chip.dataflow, mapping=texts[name]))
+
+
+def _unused_in_nvdla(chip: Chip) -> dict[str, Any]:
+    buffers = ("private_cache", "shared_cache", "scratchpad")
+    unused = [name for name in buffers if not getattr(chip, name).size]
+    unused += ["prefetch"] * (not chip.prefetch.enabled) + ["bus"] * (not chip.bus.width)
+    unused += ["dram"] * (chip.memory.kind == "fixed")
+    memory = replace(_PLAIN.memory, dram=chip.memory.dram)
+    if chip.memory.kind == "fixed":
+        memory = replace(chip.memory, dram=_PLAIN.memory.dram)
+    return {name: getattr(_PLAIN, name) for name in unused} | {"memory": memory}
+
+
+def effective(chip: Chip) -> Chip:
+    """`chip` with everything that cannot change its figures put back to one value."""
+    plain = functools.partial(replace, chip, name="", description="")
+    objective = chip.objective or "latency"
+    if chip.nvdla:
+        return plain(objective=objective, **_unused_in_nvdla(chip))
+    array, crossbar = chip.dataflow, chip.crossbar
+    if array and array.mapping not in (None, "search"):
+        array = replace(array, search_steps=0)
+        objective = objective if crossbar else "latency"
+    if array and crossbar and chip.hybrid.bandwidth_gb_per_s:
+        array, crossbar = replace(array, offchip_bandwidth=0), replace(crossbar, inter_tile_gbps=0)
+    if crossbar:  # faults and variation change what is computed, but not what it costs
+        cell = replace(crossbar.cell, variation=0, stuck_off=0, stuck_on=0)
+        crossbar = replace(crossbar, cell=cell)
+    return plain(objective=objective if array else None, dataflow=array, crossbar=crossbar)

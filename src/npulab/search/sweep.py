@@ -1,0 +1,123 @@
+"""Running the points of a sweep, each distinct one once, and putting them in a table."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from npulab.chip import Chip, override
+from npulab.errors import InputError
+from npulab.result import ResultData
+from npulab.runner import Failure, stream
+from npulab.search.effective import effective, self_contained
+from npulab.search.gem5 import shown_parameters
+from npulab.search.pareto import with_pareto
+from npulab.search.plan import Plan, Point
+from npulab.search.store import Figures, Store
+from npulab.version import __version__
+
+Job = tuple[Chip, int]  # and the batch
+MAIN_FIGURES = ("cycles", "latency_ns", "throughput_per_s", "energy_nj", "power_w", "area_mm2")
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """One input, ready to run on any chip in any process."""
+
+    simulate: Callable[..., ResultData]
+    subject: Any
+
+    def __call__(self, job: Job) -> Figures:
+        """The numbers in a run's summary; if it does not fit, the reason in place of them."""
+        started = time.perf_counter()
+        summary = self.simulate(self.subject, job[0], batch=job[1]).summary
+        if not summary.get("fits", True):
+            return {"error": f"Does not fit. {summary['notes'][0]}", "tiles": summary.get("tiles")}
+        figures: Figures = {}
+        for key, value in summary.items():
+            if isinstance(value, list) and key.startswith("core_"):
+                figures |= {f"{key}[{core}]": each for core, each in enumerate(value)}
+            elif isinstance(value, int | float) and key not in ("fits", "batch"):
+                figures[key] = value
+        figures["host_layers"] = len(summary["host_layers"])
+        return figures | {"host_seconds": round(time.perf_counter() - started, 6)}
+
+
+def resolve(
+    points: Sequence[Point], input_hash: str
+) -> tuple[list[bytes | Figures], dict[bytes, Job]]:
+    """Each point's key, or its error if no such chip can exist; and the job for each key."""
+    keys: list[bytes | Figures] = []
+    jobs: dict[bytes, Job] = {}
+    texts: dict[str, str] = {}
+    for point in points:
+        try:
+            chip = override(point.base, point.overrides)
+        except InputError as error:
+            keys.append({"error": str(error)})
+            continue
+        chip = self_contained(chip, texts)
+        identity = msgspec.json.encode([__version__, input_hash, effective(chip), point.batch])
+        keys.append(key := hashlib.sha256(identity).digest())
+        jobs.setdefault(key, (chip, point.batch))
+    return keys, jobs
+
+
+def run_jobs(
+    simulation: Simulation, jobs: dict[bytes, Job], store: Store, scheduler: str | None
+) -> tuple[dict[bytes, Figures], int]:
+    """The figures of every job, and how many were not in the store yet.
+
+    A job that raises is not stored, as the cause may pass.
+    """
+    figures = {key: stored for key in jobs if (stored := store.get(key)) is not None}
+    missing = [key for key in jobs if key not in figures]
+    if missing:
+        work = [jobs[key] for key in missing]
+        with closing(stream(simulation, work, label="Sweeping", scheduler=scheduler)) as chunks:
+            for chunk in chunks:
+                done = {missing[i]: each for i, each in chunk if not isinstance(each, Failure)}
+                store.put(done.items())
+                figures |= done
+                figures |= {
+                    missing[i]: {"error": each.message}
+                    for i, each in chunk
+                    if isinstance(each, Failure)
+                }
+    return figures, len(missing)
+
+
+def _column(values: list[Any]) -> pl.Series:
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) > 1 and kinds != {int, float}:
+        values = [None if each is None else str(each) for each in values]
+    return pl.Series(values, dtype=None if kinds else pl.Float64, strict=False)
+
+
+def label_names(plans: Sequence[Plan]) -> list[str]:
+    axes = list(dict.fromkeys(axis for plan in plans for axis in plan.axes))
+    return shown_parameters(axes) if any(plan.is_gem5 for plan in plans) else axes
+
+
+def point_table(plans: Sequence[Plan], figures: Sequence[Figures]) -> pl.DataFrame:
+    """A row for each point: its name, its place on the axes, its figures and its error."""
+    points = [point for plan in plans for point in plan.points]
+    labels = label_names(plans)
+    names = dict.fromkeys(MAIN_FIGURES) | {name: None for each in figures for name in each}
+    columns = {
+        "sweep_name": pl.Series([plan.name for plan in plans for _ in plan.points]),
+        "sweep_id": pl.int_range(len(points), eager=True),
+        **{name: _column([point.labels.get(name) for point in points]) for name in labels},
+        **{
+            name: _column([each.get(name) for each in figures])
+            for name in names
+            if name != "error" and name not in labels
+        },
+        "error": pl.Series([each.get("error") for each in figures], dtype=pl.String),
+    }
+    return with_pareto(pl.DataFrame(columns), pl.col("latency_ns").is_not_null())
