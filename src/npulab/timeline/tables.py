@@ -1,6 +1,8 @@
 """The Timeline's tables. Times are int64 ticks, and every interval is half open."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
@@ -76,6 +78,10 @@ class Timeline:
     def __post_init__(self) -> None:
         for name, schema in SCHEMAS.items():
             object.__setattr__(self, name, _conform(getattr(self, name), schema))
+
+    def replaced(self, tables: Mapping[str, pl.DataFrame], **clock: Any) -> "Timeline":
+        changes: dict[str, Any] = {**tables, **clock}
+        return replace(self, **changes)
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:

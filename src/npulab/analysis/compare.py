@@ -1,0 +1,84 @@
+"""What got slower or faster between two results."""
+
+import re
+
+import polars as pl
+
+from npulab.result import ResultData
+
+# The Network's words for what profilers call operators, so that a run can meet a capture.
+_KINDS = {
+    r"^(depthwise)?conv(olution)?([123]d)?(v\d)?$": "conv",
+    r"^(fc|gemm|(batch)?matmul)(v\d)?$": "matmul",
+    r"^maxpool": "maxpool",
+    r"^avgpool": "avgpool",
+    r"^(batchnorm|bninfer)": "batchnorm",
+}
+
+
+def work(result: ResultData) -> pl.DataFrame | None:
+    """Time by `name` and `kind`: for a run in all, and for a capture in one rank's mean step."""
+    if "kernels" in result.tables:
+        # A rank that came without its kernels would pull the mean down.
+        computing = result.operators.filter(category="compute")
+        steps = (
+            result.steps.join(computing, on="rank", how="semi") if len(computing) else result.steps
+        )
+        kernels = result.kernels.join(steps, on="rank", how="semi")
+        return kernels.select("name", "kind", time_ns=pl.col("total_ns") / max(len(steps), 1))
+    if "layers" in result.tables and "latency_ns" in result.layers.columns:
+        return result.layers.select(
+            name="layer", kind="kind", time_ns=pl.col("latency_ns").cast(pl.Float64)
+        )
+    return None
+
+
+def figures(result: ResultData) -> dict[str, float]:
+    """The headline numbers. A capture's `latency_ns` is its mean step."""
+    if result.kind == "profile":
+        means = result.steps.select(pl.col("^.*_ns$").mean()).rename({"duration_ns": "latency_ns"})
+        return {
+            name: value for name, value in means.row(0, named=True).items() if value is not None
+        }
+    return {
+        name: value
+        for name, value in result.summary.items()
+        if isinstance(value, int | float) and not isinstance(value, bool)
+    }
+
+
+def share_names(a: pl.DataFrame, b: pl.DataFrame) -> bool:
+    """Whether at least half of the time is spent under names that both sides have."""
+    shared = pl.concat([a.join(b, on="name", how="semi"), b.join(a, on="name", how="semi")])
+    return bool(2 * shared["time_ns"].sum() >= pl.concat([a, b])["time_ns"].sum())
+
+
+def _common_kind(kind: str | None) -> str:
+    plain = re.sub(r"[\W_]", "", (kind or "").lower())
+    return next(
+        (name for pattern, name in _KINDS.items() if re.search(pattern, plain)),
+        re.sub(r"v\d$", "", plain),
+    )
+
+
+def changes(a: pl.DataFrame, b: pl.DataFrame, by: str, *, translate: bool) -> pl.DataFrame:
+    """Each name's or kind's time on both sides, largest change first. Null where absent."""
+    sides = []
+    for table, column in ((a, "a_ns"), (b, "b_ns")):
+        if translate and by == "kind":
+            table = table.with_columns(
+                pl.col("kind").replace(
+                    {each: _common_kind(each) for each in table["kind"].drop_nulls().unique()}
+                )
+            )
+        sides.append(
+            table.group_by(pl.col(by).fill_null("").alias("name")).agg(
+                pl.col("time_ns").sum().alias(column)
+            )
+        )
+    change = pl.col("b_ns").fill_null(0) - pl.col("a_ns").fill_null(0)
+    table = sides[0].join(sides[1], on="name", how="full", coalesce=True)
+    table = table.with_columns(
+        change_ns=change, ratio=pl.col("b_ns") / pl.col("a_ns").replace(0, None)
+    )
+    return table.sort(-pl.col("change_ns").abs(), "name")

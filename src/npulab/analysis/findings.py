@@ -1,0 +1,250 @@
+"""What is worth acting on, in plain words, ranked by the time at stake in each step."""
+
+from collections.abc import Iterator, Mapping
+from math import sqrt
+from typing import Any
+
+import polars as pl
+
+from npulab.analysis.steps import FETCHES
+from npulab.units import format_bytes, format_ns
+
+Finding = dict[str, Any]
+
+# Shares of a step, or of what peers take, from which something is reported.
+_SLOW_KERNELS = 0.04
+_LATE = 0.05
+_CHANCE = 0.2  # added to those two, divided by the root of the number of samples
+_SLOW_LINK = 0.2
+_EXPOSED = 0.1
+_IDLE = 0.2
+_STALL = 0.1
+_AI_CPU = 0.01
+_SMALL_PACKETS = 0.3
+_SMALL_BELOW_CLASS = 19  # 512 KiB; a size class is the power of two at or below the size
+_TIMED_FROM_CLASS = 16  # 64 KiB; below it, the start-up time hides the link's speed
+
+
+def findings(tables: Mapping[str, pl.DataFrame]) -> list[Finding]:
+    ranks = (
+        tables["steps"].group_by("rank").agg(pl.col("^.*_ns$").mean(), steps=pl.len()).sort("rank")
+    )
+    slow = list(_slow_ranks(tables, ranks))
+    found = [
+        *slow,
+        *_slow_links(tables["link_sizes"], ranks),
+        *_step_findings(ranks, max((each["at_stake_ns"] for each in slow), default=0)),
+        *_small_packets(tables["link_sizes"], ranks),
+        *_ai_cpu(tables["operators"], ranks),
+        *_memory_growth(tables["memory_growth"]),
+    ]
+    return sorted(found, key=lambda finding: -finding["at_stake_ns"])
+
+
+def _finding(kind: str, rank: int, at_stake_ns: float, message: str, **details: object) -> Finding:
+    return {
+        "kind": kind,
+        "rank": rank,
+        "message": message,
+        "at_stake_ns": round(at_stake_ns),
+        **details,
+    }
+
+
+def _typical(name: str, *over: str) -> pl.Expr:
+    """What healthy peers take. The lower quartile holds up in groups of two, or with many slow."""
+    return pl.col(name).quantile(0.25, "lower").over(over)
+
+
+def _slow_ranks(tables: Mapping[str, pl.DataFrame], ranks: pl.DataFrame) -> Iterator[Finding]:
+    """Two signs: the same kernels take longer, or the others wait for it in collectives."""
+    work = ("kind", "shapes", "core", "calls")
+    kernels = (
+        tables["operators"]
+        .filter((pl.col("category") == "compute") & ~pl.col("kind").is_in(FETCHES).fill_null(False))
+        .filter(pl.len().over(work) > 1)
+        .with_columns(typical=_typical("total_ns", *work))
+        .group_by("rank")
+        .agg(pl.col("total_ns", "typical", "calls").sum())
+    )
+    # Stages of a pipeline wait for each other by design, so compare only ranks that talk alike.
+    collectives = tables["collectives"].filter(
+        ~pl.col("kind").str.contains("(?i)send|recv|receive").fill_null(False)
+    )
+    roles = collectives.group_by("rank").agg(
+        role=pl.col("kind").fill_null("").sort().str.join(",").hash()
+    )
+    instance = ("role", "group", "step", "name", "turn")
+    # All leave a collective together, so whoever spent least time in it came last.
+    lateness = (
+        collectives.join(roles, on="rank")
+        .filter(pl.len().over(instance) > 1)
+        .with_columns(late=pl.col("duration_ns").max().over(instance) - pl.col("duration_ns"))
+        .group_by("role", "group", "rank")
+        .agg(pl.col("late").sum())
+        .with_columns(pl.col("late") - _typical("late", "role", "group"))
+        .group_by("rank")
+        .agg(pl.col("late").sum())
+    )
+    for row in (
+        ranks.join(kernels, on="rank", how="left")
+        .join(lateness, on="rank", how="left")
+        .iter_rows(named=True)
+    ):
+        steps, typical = row["steps"], row["typical"]
+        extra = (row["total_ns"] - typical) / steps if typical else 0
+        late = (row["late"] or 0) / steps
+        is_slow = typical and extra * steps / typical > _SLOW_KERNELS + _CHANCE / sqrt(row["calls"])
+        is_late = (
+            late
+            and row["duration_ns"]
+            and late / row["duration_ns"] > _LATE + _CHANCE / sqrt(steps)
+        )
+        name = f"Rank {row['rank']}"
+        if is_slow:
+            message = (
+                f"{name} takes {extra * steps / typical:.0%} longer than its peers for the same "
+                f"kernels, {format_ns(extra)} a step. Check its clock and its share of the work."
+            )
+            yield _finding("slow_rank", row["rank"], extra, message)
+        elif is_late:
+            message = (
+                f"{name} reaches collectives late, and its peers wait {format_ns(late)} a step "
+                "for it. Check its host, its data loading and its share of the work."
+            )
+            yield _finding("slow_rank", row["rank"], late, message)
+
+
+def _slow_links(sizes: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
+    """A link is compared with others of its type, on transfers of like size."""
+    link, like = ("rank", "source", "target", "link"), ("link", "summed", "size_class")
+    rate = pl.col("busy_ns") / pl.col("size_bytes")
+    totals = (
+        sizes.filter(
+            (pl.col("size_class") >= _TIMED_FROM_CLASS)
+            & pl.col("source").ne_missing(pl.col("target"))
+        )
+        .group_by(*link, "summed", "size_class")
+        .agg(pl.col("size_bytes", "busy_ns").sum())
+        .with_columns(expected=rate.quantile(0.5, "lower").over(like) * pl.col("size_bytes"))
+        .filter(pl.len().over(like) > 1)
+        .group_by(link)
+        .agg(pl.col("size_bytes", "busy_ns", "expected").sum())
+        .filter(pl.col("busy_ns") > pl.col("expected") * (1 + _SLOW_LINK), pl.col("expected") > 0)
+    )
+    for row in (
+        totals.join(ranks.select("rank", "steps"), on="rank").sort(link).iter_rows(named=True)
+    ):
+        size, lost = row["size_bytes"], (row["busy_ns"] - row["expected"]) / row["steps"]
+        target = "a rank outside the capture" if row["target"] is None else f"rank {row['target']}"
+        message = (
+            f"The {row['link']} link from rank {row['source']} to {target} moves "
+            f"{size / row['busy_ns']:.3g} GB/s where its peers move {size / row['expected']:.3g}, "
+            f"which costs {format_ns(lost)} a step."
+        )
+        yield _finding(
+            "slow_link", row["rank"], lost, message, source=row["source"], target=row["target"]
+        )
+
+
+def _worst(
+    ranks: pl.DataFrame, stake: pl.Expr, whole: pl.Expr, least: float
+) -> Iterator[tuple[int, float, str]]:
+    """If any `stake` passes that share of `whole`: the worst rank, its stake, and words for it."""
+    over = ranks.select("rank", stake=stake, share=stake / whole).filter(
+        pl.col("share").is_finite(), pl.col("share") > least
+    )
+    for rank, time, share in (
+        over.sort("stake", descending=True, maintain_order=True).head(1).iter_rows()
+    ):
+        others = f", the most of {len(over)} such ranks" if len(over) > 1 else ""
+        yield rank, time, f"{format_ns(time)} a step ({share:.0%}) on rank {rank}{others}"
+
+
+def _step_findings(ranks: pl.DataFrame, waiting_ns: int) -> Iterator[Finding]:
+    """`waiting_ns` of communication is put down to a slow rank, and not reported twice."""
+    step = pl.col("duration_ns")
+    exposed = pl.col("communication_ns") - pl.col("overlapped_ns") - waiting_ns
+    for rank, time, words in _worst(ranks, exposed, step, _EXPOSED):
+        yield _finding(
+            "exposed_communication",
+            rank,
+            time,
+            f"Communication is not hidden behind computing for {words}.",
+        )
+    for rank, time, words in _worst(
+        ranks, pl.col("lead_in_ns"), step + pl.col("between_ns"), _STALL
+    ):
+        yield _finding(
+            "data_stall",
+            rank,
+            time,
+            f"The device waits before its first kernel for {words}. Check the data loader.",
+        )
+    for rank, time, words in _worst(ranks, pl.col("free_ns"), step, _IDLE):
+        yield _finding(
+            "idle",
+            rank,
+            time,
+            f"The device is idle between kernels for {words}. Check the host's launch rate.",
+        )
+
+
+def _small_packets(sizes: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
+    small = pl.col("busy_ns").filter(pl.col("size_class") < _SMALL_BELOW_CLASS)
+    links = sizes.filter(
+        ~pl.col("summed"),
+        pl.col("group").is_not_null(),
+        pl.col("source").ne_missing(pl.col("target")),
+    )
+    # Links work side by side, so a rank loses what its worst one does.
+    links = links.group_by("rank", "target", "link").agg(
+        small=small.sum(), busy=pl.col("busy_ns").sum()
+    )
+    worst = links.sort("small", "busy").group_by("rank").last().join(ranks, on="rank").sort("rank")
+    for rank, time, words in _worst(
+        worst, pl.col("small") / pl.col("steps"), pl.col("busy") / pl.col("steps"), _SMALL_PACKETS
+    ):
+        yield _finding(
+            "small_packets",
+            rank,
+            time,
+            f"Transfers under 512 KiB keep a link busy for {words}. Fuse them into larger buckets.",
+        )
+
+
+def _ai_cpu(operators: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
+    slow = operators.filter(
+        ~pl.col("kind").is_in(FETCHES).fill_null(False), core="AI_CPU", category="compute"
+    )
+    totals = slow.group_by("rank").agg(pl.col("total_ns").sum()).join(ranks, on="rank").sort("rank")
+    for rank, time, words in _worst(
+        totals, pl.col("total_ns") / pl.col("steps"), pl.col("duration_ns"), _AI_CPU
+    ):
+        kinds = ", ".join(
+            slow.filter(rank=rank)["kind"].drop_nulls().unique(maintain_order=True).head(3)
+        )
+        yield _finding(
+            "ai_cpu",
+            rank,
+            time,
+            f"Operators run on the AI CPU for {words}, chiefly {kinds}. "
+            "Another data type may move them to the AI Core.",
+        )
+
+
+def _memory_growth(growth: pl.DataFrame) -> Iterator[Finding]:
+    change = pl.col("growth_bytes").drop_nulls()
+    steady = (
+        growth.filter(pl.col("counter").str.ends_with("allocated_bytes"))
+        .group_by("rank", "counter")
+        .agg(mean=change.mean(), steady=(change.len() >= 4) & (change > 0).all())
+        .filter("steady")
+    )
+    for rank, counter, mean, _ in steady.sort("mean", "rank", "counter").tail(1).iter_rows():
+        yield _finding(
+            "memory_growth",
+            rank,
+            0,
+            f"On rank {rank}, {counter} grows in every step, by {format_bytes(mean)} on average.",
+        )

@@ -1,0 +1,234 @@
+"""Ascend timelines: msprof_*.json and trace_view.json."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from npulab.captures.events import EventStream, column, host_steps, raw_text, spans
+from npulab.captures.parts import Parts, group_id, nanoseconds
+
+_COMMUNICATION = ("HCCL", "Communication")
+_DEVICE_BITS = 0b11111  # of a process id
+_Number = int | str | None
+
+
+class _Args(msgspec.Struct, gc=False):
+    name: str | int | None = None
+    connection_id: _Number = None
+    core: str | None = msgspec.field(default=None, name="Task Type")
+    type: str | None = msgspec.field(default=None, name="task type")
+    source: _Number = msgspec.field(default=None, name="src rank")
+    target: _Number = msgspec.field(default=None, name="dst rank")
+    transport: str | None = msgspec.field(default=None, name="transport type")
+    link: str | None = msgspec.field(default=None, name="link type")
+    bytes: float | str | None = msgspec.field(default=None, name="size(Byte)")
+    fp_mark: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="FP Start")
+    bp_mark: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="BP End")
+
+
+_NO_ARGS = _Args()
+
+
+class _Event(msgspec.Struct, gc=False):
+    name: str = ""
+    ph: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: msgspec.Raw = msgspec.Raw()
+    dur: float | str | None = None
+    args: _Args | None = None
+
+
+class _Gatherer:
+    """Keeps the events that matter as tables. Processes may be named after their events."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._wants_kernels = not parts.has("kernels")
+        self._wants_marks = not parts.has("marks")
+        self.processes: dict[int | str, str] = {}
+        self.threads: dict[tuple[int | str, int | str], str] = {}
+        self.tables: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._waiting: defaultdict[str, list[_Event]] = defaultdict(list)
+
+    def add(self, batch: list[_Event]) -> None:
+        for event in [each for each in batch if each.ph == "M"]:
+            name = str((event.args or _NO_ARGS).name)
+            if event.name == "process_name":
+                self.processes[event.pid] = name
+            elif event.name == "thread_name":
+                self.threads[event.pid, event.tid] = name
+        idle = {"Overlap Analysis", *(() if self._wants_kernels else ("CANN",))}
+        if not self._wants_kernels and not self._wants_marks:
+            idle.add("Ascend Hardware")
+        ignored = {pid for pid, name in self.processes.items() if name in idle}
+        waiting, link_tasks = self._waiting, self._waiting["link_tasks"]
+        for event in [each for each in batch if each.ph == "X" and each.pid not in ignored]:
+            if event.args and event.args.type:
+                link_tasks.append(event)
+            elif role := self._role(event):
+                waiting[role].append(event)
+        if sum(map(len, waiting.values())) > 20_000:
+            self.flush()
+
+    def _role(self, event: _Event) -> str | None:
+        args = event.args or _NO_ARGS
+        if args.core:
+            return "kernels" if self._wants_kernels else None
+        if event.name.startswith("ProfilerStep#"):
+            return "host_steps"
+        if re.fullmatch(r"Iteration \d{1,18}", event.name):
+            return "marks"
+        if event.name == "Node@launch":
+            return "launches"
+        return "collectives" if self.processes.get(event.pid, "HCCL") in _COMMUNICATION else None
+
+    def flush(self, model: int | None = None) -> None:
+        for role, events in self._waiting.items():
+            if not events:
+                continue
+            args = [event.args or _NO_ARGS for event in events]
+            columns = [column(events, "pid", pl.Int64), column(events, "tid", pl.Int64)]
+            if role == "link_tasks":
+                sizes = [
+                    _hexadecimal(each.bytes) if isinstance(each.bytes, str) else each.bytes
+                    for each in args
+                ]
+                columns += [
+                    column(args, field).cast(pl.Categorical)
+                    for field in ("type", "transport", "link")
+                ]
+                columns += [column(args, field, pl.Int64) for field in ("source", "target")]
+                columns.append(pl.Series("bytes", sizes, pl.Float64).cast(pl.Int64, strict=False))
+            elif role == "marks":
+                columns += [
+                    raw_text([getattr(each, f) for each in args]).alias(f)
+                    for f in ("fp_mark", "bp_mark")
+                ]
+            elif role in ("kernels", "launches"):
+                columns += [column(args, "core"), column(args, "connection_id", pl.Int64)]
+            table = spans(events).with_columns(*columns, model=pl.lit(model, pl.Int64))
+            self.tables[role].append(table.drop("name", "model") if role == "link_tasks" else table)
+        self._waiting.clear()
+
+
+def _hexadecimal(text: str) -> int | None:
+    return (
+        int(text, 0) if re.fullmatch(r"0[xX][0-9a-fA-F]{1,15}|0|[1-9][0-9]{0,17}", text) else None
+    )
+
+
+def read_ascend_trace(paths: Sequence[Path], parts: Parts, device: int | None = None) -> None:
+    """Read the slices or iterations of one export. `device` picks one of several merged devices."""
+    gatherer = _Gatherer(parts)
+    per_iteration = False
+    for path in paths:
+        stream = EventStream(path, _Event)
+        for batch in stream:
+            gatherer.add(batch)
+        parts.notes += stream.notes
+        if numbers := re.search(r"_\d+_(\d{1,10})_\d{1,9}(?:_slice_\d+)?\.json", path.name):
+            per_iteration = True
+            gatherer.flush(model=int(numbers[1]))
+    gatherer.flush()
+    tables = {}
+    for role in list(gatherer.tables):
+        table = pl.concat(gatherer.tables.pop(role))
+        if role == "collectives":
+            pids = [
+                pid
+                for pid, name in gatherer.processes.items()
+                if name in _COMMUNICATION and isinstance(pid, int)
+            ]
+            table = table.filter(
+                pl.col("pid").is_in(pl.Series(pids, dtype=pl.Int64, strict=False).implode())
+            )
+        if timeless := table["end"].null_count():
+            parts.notes.append(
+                f"{timeless:,} events of {paths[0].name} have no valid time, and were skipped"
+            )
+            table = table.drop_nulls("end")
+        if device is not None and role not in ("host_steps", "launches"):
+            table = table.filter(pl.col("pid") & _DEVICE_BITS == device)
+        # The files of 2023 repeat what straddles two iterations.
+        tables[role] = table.unique(maintain_order=True) if per_iteration else table
+    threads = pl.DataFrame(
+        [
+            (*ids, name)
+            for ids, name in gatherer.threads.items()
+            if all(isinstance(i, int) and abs(i) < 1 << 63 for i in ids)
+        ],
+        schema={"pid": pl.Int64, "tid": pl.Int64, "thread": pl.String},
+        orient="row",
+    )
+    if "host_steps" in tables:
+        parts.offer("host_steps", host_steps(tables["host_steps"]))
+    if "marks" in tables:
+        parts.offer("marks", _marks(tables["marks"], threads))
+    if "kernels" in tables:
+        parts.offer("kernels", _kernels(tables["kernels"], tables.get("launches")))
+    if "collectives" in tables:
+        collectives = (
+            tables["collectives"]
+            .join(threads, on=("pid", "tid"), how="left")
+            .sort("start", "tid")
+            .with_row_index("id")
+        )
+        names = pl.col("thread").str.extract(r"^Group (.*\D.*) Communication")
+        known = {
+            name: group_id(name)
+            for name in collectives.select(names).to_series().drop_nulls().unique()
+        }
+        parts.offer("collectives", collectives.with_columns(group=names.replace(known)))
+    if "link_tasks" in tables:
+        tasks = tables.pop("link_tasks").with_columns(plane="tid")
+        parts.offer(
+            "link_tasks",
+            _with_collectives(tasks, collectives)
+            if parts.has("collectives") and "collectives" in tables
+            else tasks,
+        )
+
+
+def _marks(table: pl.DataFrame, threads: pl.DataFrame) -> pl.DataFrame:
+    named_model = pl.col("thread").str.extract(r"Model ID:\s*(\d{1,10})").cast(pl.Int64)
+    return table.join(threads, on=("pid", "tid"), how="left").select(
+        "start",
+        "end",
+        *(nanoseconds(pl.col(mark)).alias(mark) for mark in ("fp_mark", "bp_mark")),
+        step=pl.col("name").str.strip_prefix("Iteration ").cast(pl.Int64, strict=False),
+        model=pl.coalesce(named_model, "model"),
+    )
+
+
+def _kernels(table: pl.DataFrame, launches: pl.DataFrame | None) -> pl.DataFrame:
+    """The device also lists waits, copies and events, named in capitals or by their type."""
+    name, core = pl.col("name"), pl.col("core")
+    is_control = (
+        (name == core)
+        | (name == name.str.to_uppercase())
+        | name.str.contains("^(Notify|Write)[ _]")
+    )
+    table = table.filter(core.str.contains("^(AI_|MIX_)") | ~is_control).drop("model")
+    if launches is not None:
+        first = launches.group_by("connection_id").agg(launch=pl.col("start").min())
+        table = table.join(first, on="connection_id", how="left", maintain_order="left")
+    return table.with_columns(lane="Stream " + pl.col("tid").cast(pl.String))
+
+
+def _with_collectives(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+    """A task belongs to the operator running in its group, whose thread precedes its plane's."""
+    groups = collectives["tid"].unique().sort()
+    owner = groups.gather(
+        (groups.search_sorted(tasks["tid"], side="right").cast(pl.Int64) - 1).clip(0)
+    )
+    running = collectives.select("start", owner="tid", collective="id", until="end")
+    return (
+        tasks.with_columns(owner=owner)
+        .sort("start", maintain_order=True)
+        .join_asof(running, on="start", by="owner", check_sortedness=False)
+        .with_columns(collective=pl.when(pl.col("start") <= pl.col("until") + 1).then("collective"))
+    )

@@ -1,0 +1,166 @@
+"""The events of a Chrome trace file, a batch at a time, however large or cut off it is."""
+
+import codecs
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import polars as pl
+
+from npulab.captures.parts import nanoseconds
+from npulab.captures.streams import CHUNK_BYTES, chunks
+from npulab.errors import InputError
+
+MAX_TRACE_BYTES = 64 << 30
+MAX_EVENT_BYTES = 16 << 20
+
+Event = TypeVar("Event")
+
+_ARRAY = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
+_BETWEEN = re.compile(rb"\}\s*,\s*\{")
+_TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+(?:"|\\?\Z)|[{}\[\]]', re.DOTALL)
+_FAULTS = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
+
+
+class EventStream(Generic[Event]):
+    """After iterating, `outside` is the text around the events and `notes` says what was lost."""
+
+    def __init__(self, path: Path, event_type: type[Event]) -> None:
+        self._path, self._decoder = path, msgspec.json.Decoder(list[event_type])  # type: ignore[valid-type]
+        self._started = self._ended = False
+        self._count = self._skipped = 0
+        self.outside = b""
+        self.notes: list[str] = []
+
+    def __iter__(self) -> Iterator[list[Event]]:
+        pending = bytearray()
+        wanted = CHUNK_BYTES
+        with suppress(EOFError):
+            for chunk in chunks(self._path, MAX_TRACE_BYTES):
+                pending += chunk
+                if len(pending) >= wanted:
+                    yield self._take(pending)
+                    wanted = max(CHUNK_BYTES, 2 * len(pending))
+        yield self._take(pending)
+        if not self._ended:
+            yield self._take(pending, carefully=True)
+        if not self._started:
+            raise InputError(
+                "this is not a trace: it has no list of events",
+                path=self._path,
+                mend="check the file",
+            )
+        if not self._ended:
+            self.notes.append(
+                f"{self._path.name} is cut off; the {self._count:,} events before the cut were read"
+            )
+        if self._skipped:
+            self.notes.append(f"{self._path.name}: {self._skipped:,} damaged events were skipped")
+
+    def _take(self, pending: bytearray, *, carefully: bool = False) -> list[Event]:
+        """Decode and remove the whole events at the front of `pending`."""
+        events: list[Event] | None = []
+        if not self._started:
+            if pending.startswith(codecs.BOM_UTF8):
+                del pending[:3]
+            if opening := _ARRAY.search(pending):
+                self._started, self.outside = True, bytes(pending[: opening.end()])
+                del pending[: opening.end()]
+        if self._started and not self._ended:
+            events = None if carefully else self._by_guess(pending)
+            if events is None:
+                events = self._by_depth(pending)
+        if len(pending) > MAX_EVENT_BYTES:
+            problem = (
+                f"an event, or the text around the events, is over {MAX_EVENT_BYTES >> 20} MiB"
+            )
+            raise InputError(
+                problem,
+                path=self._path,
+                place=f"after event {self._count}",
+                mend="check that it is a trace",
+            )
+        if self._ended:
+            self.outside = (self.outside + pending)[:MAX_EVENT_BYTES]
+            pending.clear()
+        self._count += len(events or ())
+        return events or []
+
+    def _by_guess(self, pending: bytearray) -> list[Event] | None:
+        """Cut at a late `},{`. That may lie inside an event, but then the text does not decode."""
+        cut = _BETWEEN.search(pending, max(len(pending) - 8192, 0)) or _BETWEEN.search(
+            pending, len(pending) // 2
+        )
+        if cut is None:
+            return None
+        try:
+            events: list[Event] = self._decoder.decode(
+                b"".join((b"[", pending[: cut.start() + 1].lstrip(b", \t\r\n"), b"]"))
+            )
+        except _FAULTS:
+            return None
+        del pending[: cut.end() - 1]
+        return events
+
+    def _by_depth(self, pending: bytearray) -> list[Event]:
+        events: list[Event] = []
+        depth = start = used = 0
+        for token in _TOKEN.finditer(bytes(pending)):
+            if token[0] in b"{[":
+                start = start if depth else token.start()
+                depth += 1
+            elif token[0] in b"}]":
+                depth -= 1
+                if depth < 0 and token[0] == b"]":
+                    self._ended, used = True, token.end()
+                    break
+                if depth <= 0:
+                    depth, used = 0, token.end()
+                    try:
+                        events += self._decoder.decode(b"[%b]" % bytes(pending[start:used]))
+                    except _FAULTS:
+                        self._skipped += 1
+                    start = used
+        del pending[:used]
+        return events
+
+
+def column(records: Sequence[Any], field: str, dtype: type[pl.DataType] = pl.String) -> pl.Series:
+    """One field of each record. A value of another type is converted, or else null."""
+    return pl.Series(field, list(map(attrgetter(field), records)), dtype, strict=False)
+
+
+def raw_text(values: Sequence[msgspec.Raw]) -> pl.Series:
+    """JSON numbers or strings as they were written, without quotes."""
+    lines = b"\n".join(values).replace(b'"', b"").decode(errors="replace").split("\n")
+    if len(lines) != len(values):
+        lines = [bytes(value).decode(errors="replace").strip('"') for value in values]
+    return pl.Series(lines, dtype=pl.String)
+
+
+def spans(events: Sequence[Any]) -> pl.DataFrame:
+    """The `name`, `start` and `end` of events whose `ts` is raw and `dur` a number or text."""
+    table = pl.DataFrame(
+        {
+            "name": column(events, "name"),
+            "ts": raw_text([e.ts for e in events]),
+            "dur": column(events, "dur", pl.Float64),
+        }
+    )
+    start = nanoseconds(pl.col("ts"))
+    duration = pl.when(pl.col("dur").is_between(0, 1e15)).then(
+        (pl.col("dur") * 1000).round().cast(pl.Int64, strict=False)
+    )
+    return table.select("name", start=start).with_columns(
+        end=pl.col("start") + table.select(duration).to_series()
+    )
+
+
+def host_steps(table: pl.DataFrame) -> pl.DataFrame:
+    """The steps that PyTorch's profiler marked, from spans."""
+    step = pl.col("name").str.extract(r"^ProfilerStep#(\d{1,18})$").cast(pl.Int64)
+    return table.select("start", "end", step=step).drop_nulls()

@@ -1,0 +1,57 @@
+"""Smaller timelines, for keeping many ranks or drawing a long run."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from npulab.timeline.tables import SCHEMAS, Timeline
+
+
+def thin_counters(counters: pl.DataFrame, points: int) -> pl.DataFrame:
+    """At most about `points` samples of each counter, keeping its highs and lows."""
+    kept = [counters.clear()]
+    for samples in counters.partition_by("rank", "name"):
+        if len(samples) > points:
+            row, value = pl.col("row"), pl.col("value")
+            rows = samples.select("value").with_row_index("row")
+            picks = rows.group_by(row // -(-2 * len(samples) // max(points, 2))).agg(
+                high=row.get(value.arg_max()), low=row.get(value.arg_min())
+            )
+            samples = samples[pl.concat([picks["high"], picks["low"]]).drop_nulls().unique().sort()]
+        kept.append(samples)
+    return pl.concat(kept)
+
+
+def opening(timeline: Timeline, rows: int) -> Timeline:
+    """The timeline's first `rows` tasks, transfers and allocations, with thinned counters."""
+    tables = {
+        name: timeline.tables[name].sort("start", maintain_order=True).head(rows).rechunk()
+        for name in ("tasks", "transfers", "allocations")
+    }
+    return timeline.replaced(
+        tables, counters=thin_counters(timeline.counters, max(rows // 50, 200))
+    )
+
+
+def joined(timelines: Sequence[Timeline]) -> Timeline:
+    """Captured ranks on one clock that starts at their first event."""
+    tables = {
+        name: pl.concat((each.tables[name] for each in timelines), how="diagonal_relaxed")
+        for name in SCHEMAS
+    }
+    starts = pl.concat([tables["steps"]["start"], tables["tasks"]["start"]])
+    origin = int(starts.sort()[0]) if len(starts) else 0
+    times = pl.col("^(start|end|time|host_start|fp_mark|bp_mark)$") - origin
+    return timelines[0].replaced(
+        {name: table.with_columns(times) for name, table in tables.items()}, origin_ns=origin
+    )
+
+
+def by_rank(timeline: Timeline) -> list[Timeline]:
+    ranks = sorted({*timeline.tasks["rank"].unique(), *timeline.steps["rank"].unique()}) or [0]
+    return [
+        timeline.replaced(
+            {name: table.filter(rank=rank) for name, table in timeline.tables.items()}
+        )
+        for rank in ranks
+    ]
