@@ -16,7 +16,7 @@ Array = NDArray[Any]
 
 
 def evaluate_layer(layer: Layer, arrays: Sequence[Array]) -> list[Array]:
-    """A layer's outputs, given the values of all its inputs. Raises InputError if it has no rule."""
+    """A layer's outputs, given all its inputs' values. Raises InputError if it has no rule."""
     try:
         if "evaluate" in layer.attributes:
             return list(layer.attributes["evaluate"](*arrays))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npulab.chip.nvdla import Nvdla
+from npulab.errors import InputError
 
 Array = NDArray[Any]
 
@@ -38,6 +39,8 @@ class Format:
 
     @classmethod
     def of(cls, nvdla: Nvdla, code: int) -> "Format":
+        if code >= len(PRECISIONS):
+            raise InputError(f"there is no precision {code}", mend="correct the register")
         dtype = np.dtype(("<i1", "<i2", "<f2")[code])
         lanes, kernels = nvdla.atom_bytes // dtype.itemsize, nvdla.atomic_k // dtype.itemsize
         return cls(code, dtype, nvdla.atom_bytes, lanes, nvdla.atomic_c, kernels)
@@ -65,7 +68,7 @@ class Format:
         return padded.reshape(-1, self.lanes, *cube.shape[1:]).transpose(0, 2, 3, 1)
 
     def _weight_blocks(self, kernels: Array) -> Iterator[Array]:
-        """Views of (kernels, channels, rows, columns), whose elements are in the order of memory."""
+        """Views of (kernels, channels, rows, columns) with their elements in memory's order."""
         whole = kernels.shape[1] // self.atomic_c * self.atomic_c
         for first in range(0, len(kernels), self.atomic_k):
             group = kernels[first : first + self.atomic_k]

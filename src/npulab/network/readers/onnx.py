@@ -15,7 +15,12 @@ from npulab.errors import InputError
 from npulab.files import read_bytes
 from npulab.network import Layer, Network, Shapes, Tensor, checked_shapes
 from npulab.network.readers import onnx_constants as constants
-from npulab.network.readers.onnx_layers import OWN_SHAPE_RULES, Node, translate
+from npulab.network.readers.onnx_layers import (
+    OWN_SHAPE_RULES,
+    Node,
+    translate,
+    without_idle_windows,
+)
 
 MIN_OPSET = 7
 # Shape inference sees the values of constants up to this size: shapes, axes, scales and pads.
@@ -143,6 +148,8 @@ class _Reader:
             return []
         present = [tensor for tensor in inputs if tensor is not None]
         outputs = self._outputs(proto, present)
+        if attributes.get("ceil_mode"):
+            outputs = [without_idle_windows(t, present[0], attributes) for t in outputs]
         evaluate = partial(constants.evaluate, proto.SerializeToString(), self.opsets)
         # A subgraph reads tensors that the node does not list.
         nested = any(isinstance(value, onnx.GraphProto) for value in attributes.values())

@@ -33,11 +33,11 @@ class Node:
     def inputs(self) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in self.operands if tensor is not None)
 
-    def get(self, name: str, default: Any = None, *, position: int | None = None) -> Any:
+    def get(self, name: str, default: Any = None, *, position: int = 0) -> Any:
         """An attribute, which later opsets take as the input at `position`; None if unknown."""
-        if position is not None and position < len(self.operands):
-            if (tensor := self.operands[position]) is not None:
-                return tensor.values().tolist() if tensor.load else None
+        tensor = self.operands[position] if 0 < position < len(self.operands) else None
+        if tensor is not None:
+            return tensor.values().tolist() if tensor.load else None
         return self.attributes.get(name, default)
 
     def layer(self, op: str, *inputs: Tensor, **attributes: Any) -> Layer:
@@ -88,6 +88,15 @@ def _zero_pads(node: Node) -> tuple[int, ...] | None:
     if len(node.operands) > 3 or len(pads) != 8 or any(pads[:2] + pads[4:6]) or min(pads) < 0:
         return None
     return (*pads[2:4], *pads[6:8])
+
+
+def without_idle_windows(output: Tensor, x: Tensor, attributes: Mapping[str, Any]) -> Tensor:
+    """Before opset 22, shape inference keeps a last window that starts past the input."""
+    axes = len(x.shape) - 2
+    strides, pads = attributes.get("strides", [1] * axes), attributes.get("pads", [0] * axes)
+    sides = zip(output.shape[2:], x.shape[2:], strides, pads, strict=False)
+    sizes = (min(count, -(-(size + pad) // stride)) for count, size, stride, pad in sides)
+    return replace(output, shape=(*output.shape[:2], *sizes))
 
 
 def _view(name: str, source: Tensor, target: Tensor) -> Layer:

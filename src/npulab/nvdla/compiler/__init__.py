@@ -11,5 +11,16 @@ from npulab.nvdla.compiler.program import (
     ProgramOperation,
     compile_network,
 )
+from npulab.nvdla.compiler.target import nvdla_of
+from npulab.nvdla.compiler.values import Fetch, Load
 
-__all__ = ["DRAM_BASE", "Program", "ProgramBuffer", "ProgramOperation", "compile_network"]
+__all__ = [
+    "DRAM_BASE",
+    "Fetch",
+    "Load",
+    "Program",
+    "ProgramBuffer",
+    "ProgramOperation",
+    "compile_network",
+    "nvdla_of",
+]

@@ -22,7 +22,7 @@ class Storage:
     size: int
     kind: Kind
     scale: float = 1.0
-    data: bytearray | None = None  # of a weight, if the program is compiled with values
+    data: bytes | None = None  # of a weight, if the program is compiled with values
 
 
 class Span(NamedTuple):
@@ -110,21 +110,21 @@ class Cube(NamedTuple):
         axes = zip(self.origin, self.dims, other.origin, other.dims, strict=False)
         return all(a < b + b_size and b < a + a_size for a, a_size, b, b_size in axes)
 
-    def _atoms(self, memory: bytearray) -> Array:
+    def _atoms(self, memory: Array) -> Array:
         form = self.format
         shape = (self.samples, form.surfaces(self.channels), self.height, self.width, form.lanes)
         strides = (self.sample_stride, self.surface_stride, self.line_stride, form.atom_bytes)
         return np.ndarray(shape, form.dtype, memory, self.offset, (*strides, form.dtype.itemsize))
 
-    def encode(self, values: Array) -> bytearray:
+    def encode(self, values: Array) -> Array:
         """The bytes of its buffer when it holds the real `values`, of shape `dims`."""
-        memory = bytearray(self.storage.size)
+        memory = np.zeros(self.storage.size, np.uint8)
         stored = self.format.nearest(values / self.storage.scale)
         for atoms, sample in zip(self._atoms(memory), stored, strict=True):
             atoms[...] = self.format.to_atoms(sample)
         return memory
 
-    def decode(self, memory: bytearray) -> Array:
+    def decode(self, memory: Array) -> Array:
         """The real values that it holds, given the bytes of its buffer."""
         samples = [from_atoms(atoms)[: self.channels] for atoms in self._atoms(memory)]
         return np.asarray(np.array(samples, np.float32) * np.float32(self.storage.scale))

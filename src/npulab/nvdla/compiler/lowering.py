@@ -9,6 +9,7 @@ import numpy as np
 from npulab.network import POOLS, VIEWS, Layer, Network, Tensor
 from npulab.nvdla.compiler import products
 from npulab.nvdla.compiler.cubes import Cube, Dims, merge_samples
+from npulab.nvdla.compiler.folding import best_folding
 from npulab.nvdla.compiler.fusion import Fused, Fuser
 from npulab.nvdla.compiler.jobs import Job
 from npulab.nvdla.compiler.passes import Convolution, Passes
@@ -22,6 +23,7 @@ from npulab.nvdla.layout import ceil_div
 
 # A partial sum can be larger than the whole, where the parts cancel.
 _PARTIAL_SUM_HEADROOM = 1.5
+_FEW_VECTORS = 8
 
 
 class Lowering:
@@ -124,13 +126,11 @@ class Lowering:
         is_first = x.name not in self.network.producers and not self.network.annotations.get("cut")
         folding = None
         if is_first and layer.groups == 1 and x.shape[1] < self.target.format.lanes:
-            folding = products.best_folding(layer, self._cycles)
+            folding = best_folding(layer, self._cycles)
         if folding:
             problem = folding.problem
             stored = (dims[0], problem.depth, problem.rows.inputs, problem.columns.inputs)
-            conv = Convolution(
-                values.load(x, stored, folding.lay_out), problem, folding.weights, macs
-            )
+            conv = Convolution(values.load(x, stored, folding), problem, folding.weights, macs)
         else:
             conv = products.convolution(layer, self._image(x), macs)
         self._product(conv, Fused(chain, layer.output, dims))
@@ -143,7 +143,7 @@ class Lowering:
         self._dense(layer, values.on_device(x, dims, as_row=True), chain)
 
     def _dense(self, layer: Layer, source: Cube, chain: Chain) -> None:
-        """A fully connected layer. Its samples become pixels, so one reading of the weights serves all."""
+        """A fully connected layer. Samples become pixels, so the weights are read once for all."""
         dims = (source.samples, layer.inputs[1].shape[0], 1, 1)
         lines, macs = products.as_lines(source), layer.macs * self.values.batch
 
@@ -161,7 +161,9 @@ class Lowering:
         unmerged: tuple[Cube, Callable[[Cube], Convolution]] | None = None,
     ) -> None:
         """A convolution and all that fuses behind it. `unmerged` redraws a fully connected one."""
-        values, as_row = self.values, unmerged is not None
+        values = self.values
+        # Long sequences of vectors move faster side by side; a few are better kept whole.
+        as_row = unmerged is not None and start.dims[0] > _FEW_VECTORS * values.batch
         depth = products.best_depth(conv, self.target)
         parts, sums = products.channel_parts(conv, depth), []
         if len(parts) > 1:
@@ -171,7 +173,7 @@ class Lowering:
                 sums[-1].storage.scale *= _PARTIAL_SUM_HEADROOM if values.scales else 1
             start = start._replace(chain=start.chain.then(Step("add", sums[-1])))
         fused = self.fuser.extend(start)
-        if not as_row:
+        if unmerged is None:
             fused = self.fuser.with_pool(
                 fused, lambda pool: self._pool_pays(parts[-1], fused, pool)
             )

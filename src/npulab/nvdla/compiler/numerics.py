@@ -136,10 +136,10 @@ class _Pass:
         scales = magnitudes.max(1).astype(np.float64) / self.form.largest
         largest_bias = float(np.abs(bias).max())
         share = _LEAST_SCALE_FOR_BIAS * np.abs(bias) / (largest_bias or 1)
-        largest = max(scales.max(), largest_bias / 2**30) or 1.0
+        largest = max(scales.max(), largest_bias / 2**40) or 1.0
         scales = np.maximum(scales, largest * np.maximum(share, _LEAST_SCALE))
-        worst_sum = float((magnitudes.sum(1) / scales).max()) * (self.form.largest + 1)
-        self.numbers.truncate = (int(worst_sum) >> 31).bit_length()
+        worst_sums = (magnitudes.sum(1) * (self.form.largest + 1) + np.abs(bias)) / scales
+        self.numbers.truncate = (int(worst_sums.max()) >> 31).bit_length()
         return np.asarray(scales * 2**self.numbers.truncate)
 
     def _integer_step(self, step: Step, unit: float, bits: int) -> tuple[tuple[Array, int], float]:
@@ -185,7 +185,7 @@ class _Pass:
 
     def _table(self, name: str, columns: list[Array]) -> Storage:
         size = round_up(self.channels, self.form.lanes) * 2 * len(columns)
-        data = bytearray(np.stack(columns, 1).tobytes().ljust(size, b"\0"))
+        data = np.stack(columns, 1).tobytes().ljust(size, b"\0")
         return Storage(name, size, "weight", data=data if self.with_values else None)
 
 

@@ -91,7 +91,7 @@ class Passes:
     def _weights(
         self, name: str, problem: Problem, kernel_chunks: list[range], values: Array | None
     ) -> list[Span]:
-        """One buffer with the weights of each chunk of kernels, zero outside a kernel's channels."""
+        """One buffer with each chunk's weights, which are zero outside a kernel's channels."""
         form, taps = self.target.format, (problem.rows.kernel, problem.columns.kernel)
         storage, spans = Storage(f"{name}.weight", 0, "weight"), []
         data = bytearray()
@@ -109,7 +109,7 @@ class Passes:
                 places = firsts[:, None] + np.arange(problem.depth)
                 dense[np.arange(len(kernels))[:, None], places], chunk = chunk, dense
             data += form.pack_weights(chunk).ljust(round_up(size, WEIGHT_ALIGNMENT), b"\0")
-        storage.data = None if values is None else data
+        storage.data = None if values is None else bytes(data)
         return spans
 
     def stream(self, source: Cube, chain: Chain | None, pool: Pool | None, result: Cube) -> None:

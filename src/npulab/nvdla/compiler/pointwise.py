@@ -182,17 +182,20 @@ def layer_steps(
         return _affine(layer)
     steps, negate = [], Step("mul", Constant.scalar(-1))
     for other in (*layer.inputs[:position], *layer.inputs[position + 1 :]):
+        op = layer.op
+        if op == "div":
+            op, other = "mul", _reciprocal(other)
         constant = _broadcast(other, layer.output.shape, dims) if other.constant else None
         operand = constant or cube_of(other)
-        step = Step(layer.op, operand, isinstance(operand, Cube) and operand.dims != dims)
-        if layer.op == "sub" and position:
-            steps += [negate, step._replace(op="add")]
-        elif layer.op == "sub":
-            steps += [negate, step._replace(op="add"), negate]
-        elif layer.op != "div":
-            steps.append(step)
-        elif constant:
-            steps.append(Step("mul", Constant.scalar(1).combined(np.divide, constant)))
+        step = Step(op, operand, isinstance(operand, Cube) and operand.dims != dims)
+        if op == "sub":
+            steps += [negate, step._replace(op="add")] + [negate] * (not position)
         else:
-            raise UnsupportedError("NVDLA has no divider")
+            steps.append(step)
     return steps
+
+
+def _reciprocal(divisor: Tensor) -> Tensor:
+    if not divisor.constant:
+        raise UnsupportedError("NVDLA has no divider")
+    return replace(divisor, load=divisor.load and (lambda: 1 / divisor.values()))

@@ -84,7 +84,7 @@ def pool_passes(layer: Layer) -> tuple[list[Pool], Array | None]:
         axes += [Axis(axes[-1].outputs, axes[-1].outputs)] * idle
         shares += [1.0] * idle
     pools = [
-        Pool(layer.name, average, rows, columns, (down, across))
+        Pool(layer.name, average, rows, columns, (down, across) if average else (1.0, 1.0))
         for rows, columns, down, across in zip(*passes, *factors, strict=True)
     ]
     correction = np.outer(*corrections)

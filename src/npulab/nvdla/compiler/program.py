@@ -54,11 +54,24 @@ class Program:
     prefetch: list[tuple[int, int]]  # the address and size of each reading of weights
     host_steps: list[tuple[int, HostStep]]  # each with the command that it comes before
     addresses: dict[Storage, int]
+    base_address: int
     end_address: int
 
     @property
     def host_layers(self) -> list[str]:
         return list(self.host_reasons)
+
+    @property
+    def activations(self) -> list[ProgramBuffer]:
+        return [buffer for buffer in self.buffers if buffer.kind != "weight"]
+
+    def weight_image(self) -> bytes:
+        """Memory from `base_address` to the end of the weights, if compiled with values."""
+        image = bytearray()
+        for storage, address in self.addresses.items():
+            if storage.data is not None:
+                image += bytes(address - self.base_address - len(image)) + storage.data
+        return bytes(image) + bytes(-len(image) % WEIGHT_ALIGNMENT)
 
 
 def compile_network(
@@ -97,6 +110,11 @@ def compile_network(
             scheduler.touch(step.cube.storage, max(0, len(scheduler.started) - 1))
         host_steps.append((len(scheduler.commands), step))
     scheduler.finish()
+    if with_values:
+        # A trace player loads all memory before it starts, and checks it when it ends.
+        for storage, span in scheduler.lifetimes.items():
+            if storage.kind in ("input", "output"):
+                span[:] = 0, len(scheduler.started) - 1
 
     addresses, end = _place(scheduler.lifetimes, base_address)
     commands = scheduler.commands
@@ -113,6 +131,7 @@ def compile_network(
         [(addresses[s.storage] + s.offset, s.size) for s in spans if isinstance(s, Span)],
         host_steps,
         addresses,
+        base_address,
         end,
     )
 

@@ -28,7 +28,7 @@ _SCALE_FIELDS = ("shift_value", "operand", "cvt_scale", "cvt_shift", "truncate",
 def share_buffer(jobs: list[Job], target: Target) -> None:
     """Set each convolution's banks, and have it reuse what the one before left buffered.
 
-    A change of banks empties the buffer and stops the fetching ahead, so runs of jobs get one split.
+    A change of banks empties the buffer and stops the fetching ahead, so runs of jobs share one.
     """
     convolutions = [(job, job.buffered) for job in jobs if job.buffered]
     runs: list[tuple[range, list[Job]]] = []

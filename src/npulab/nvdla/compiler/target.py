@@ -26,6 +26,13 @@ class UnsupportedError(Exception):
     """NVDLA cannot run this layer, for the reason given; it is left to the host."""
 
 
+def nvdla_of(chip: Chip) -> Nvdla:
+    if chip.nvdla is None:
+        mend = "choose one that has, such as --chip nvdla-full"
+        raise InputError(f"the chip '{chip.name}' has no NVDLA", mend=mend)
+    return chip.nvdla
+
+
 @dataclass(frozen=True)
 class Target:
     nvdla: Nvdla
@@ -37,10 +44,7 @@ class Target:
 
     @classmethod
     def of(cls, chip: Chip) -> "Target":
-        nvdla, memory = chip.nvdla, chip.memory
-        if nvdla is None:
-            mend = "choose an NVDLA, such as --chip nvdla-full"
-            raise InputError(f"the chip '{chip.name}' has no NVDLA to compile for", mend=mend)
+        nvdla, memory = nvdla_of(chip), chip.memory
         rate, latency = memory.bytes_per_cycle or nvdla.port_bytes, float(memory.read_latency)
         if memory.kind == "dram":
             dram, cycle_ns = resolve_dram(memory.dram, chip.dram), 1000 / nvdla.clock_mhz

@@ -8,6 +8,7 @@ import numpy as np
 from npulab.errors import InputError
 from npulab.network import POOLS, VIEWS, Layer, Network, Tensor
 from npulab.nvdla.compiler.cubes import Cube, Dims, Kind
+from npulab.nvdla.compiler.folding import Folding
 from npulab.nvdla.compiler.jobs import Job
 from npulab.nvdla.layout import Array, Format, round_up
 
@@ -19,7 +20,7 @@ class Load(NamedTuple):
 
     tensor: Tensor
     cube: Cube
-    lay_out: Callable[[Array], Array] | None = None  # else a reshape
+    folding: Folding | None = None  # without one, its elements keep their order
 
 
 class Fetch(NamedTuple):
@@ -144,11 +145,11 @@ class Values:
             array = np.asarray(values(), np.float32).reshape(dims)
             if self.form.is_integer:
                 cube.storage.scale = (float(np.abs(array).max()) or 1.0) / self.form.largest
-            cube.storage.data = cube.encode(array)
+            cube.storage.data = cube.encode(array).tobytes()
         return cube
 
     def on_device(self, tensor: Tensor, dims: Dims, *, as_row: bool = False) -> Cube:
-        """The tensor stored as `dims`. If NVDLA holds it in another order, the host rearranges it."""
+        """The tensor stored as `dims`. If NVDLA holds it otherwise, the host rearranges it."""
         cube = self.cubes.get(tensor.name)
         if cube and cube.dims == dims:
             return cube
@@ -165,13 +166,13 @@ class Values:
         self,
         tensor: Tensor,
         dims: Dims,
-        lay_out: Callable[[Array], Array] | None = None,
+        folding: Folding | None = None,
         *,
         as_row: bool = False,
     ) -> Cube:
         cube = self._new(tensor.name, tensor, dims, "input", as_row)
         first = tensor.name not in self.network.producers
-        self.steps.insert(0 if first else len(self.steps), Load(tensor, cube, lay_out))
+        self.steps.insert(0 if first else len(self.steps), Load(tensor, cube, folding))
         return cube
 
     def to_host(self, tensor: Tensor) -> None:

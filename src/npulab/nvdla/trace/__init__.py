@@ -43,7 +43,7 @@ def find_trace(source: StrPath) -> Path | None:
     path = Path(source)
     if not path.is_dir():
         return path if path.suffix.lower() in _READERS else None
-    candidates = [path / "input.txn", path / "trace.bin", *sorted(path.glob("*.cfg"))]
+    candidates = [*sorted(path.glob("*.cfg")), path / "input.txn", path / "trace.bin"]
     return next((file for file in candidates if file.is_file()), None)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from npulab.errors import InputError, suggest
 from npulab.files import read_text
-from npulab.nvdla.trace.commands import WORD, Block, Command, Op, Trace
+from npulab.nvdla.trace.commands import MEMORY_OPS, WORD, Block, Command, Op, Trace
 from npulab.nvdla.trace.registers import INTERRUPT_BITS, RegisterMap
 
 _CALL = re.compile(r"(\w+)\s*\((.*)\)\s*;?")
@@ -101,3 +101,58 @@ def read_cfg(path: Path, registers: RegisterMap) -> Trace:
                 mend="write one call a line, like reg_write(NVDLA_SDP.D_OP_ENABLE_0, 0x1);",
             ) from error
     return trace
+
+
+_INTERRUPT_NAMES = {
+    bit + group: f"{source}_{group}" for source, bit in INTERRUPT_BITS.items() for group in (0, 1)
+}
+
+
+def _memory_line(trace: Trace, index: int) -> str:
+    op, block = trace.commands[index].op, trace.blocks[trace.commands[index].value]
+    place = f"{'sec_mem' if block.cvsram else 'pri_mem'}, {block.address:#x}"
+    if op == Op.LOAD:
+        return f'mem_load({place}, "{block.name}");'
+    if op == Op.FILL:
+        return f"mem_init({place}, {block.length:#x}, {'ALL_ONE' if block.value else 'ALL_ZERO'});"
+    if op == Op.CRC:
+        return f"check_crc(finished, {place}, {block.length:#x}, {block.value:#x});"
+    return f'check_file(finished, {place}, {block.length:#x}, "{block.name}");'
+
+
+def cfg_text(trace: Trace) -> str:
+    """The trace as a .cfg, whose player loads all memory first and checks it last.
+
+    That player has a thread for each unit, so each change of unit is an event that keeps the
+    order. It clears interrupts itself.
+    """
+    lines, checks, events, thread = [], [], list[str](), ""
+    status = trace.registers.offset("GLB.S_INTR_STATUS")
+
+    def continue_in(unit: str, index: int) -> None:
+        nonlocal thread
+        if thread and thread != unit:
+            lines.append(f"sync_notify(NVDLA_{thread}, step_{index});")
+            events.append(f"step_{index}")
+        lines.extend(f"sync_wait(NVDLA_{unit}, {event});" for event in events)
+        events.clear()
+        thread = unit
+
+    for index, (op, offset, value, mask, _) in enumerate(trace.commands):
+        if op in MEMORY_OPS:
+            (checks if op in (Op.DUMP, Op.CRC) else lines).append(_memory_line(trace, index))
+        elif op == Op.UNTIL and offset == status:
+            for bit in filter(lambda bit: value >> bit & 1, _INTERRUPT_NAMES):
+                events.append(f"done_{index}_{bit}")
+                lines.append(f"intr_notify({_INTERRUPT_NAMES[bit]}, {events[-1]});")
+        elif op in (Op.WAIT, Op.UNTIL) or offset not in trace.registers.by_offset:
+            raise trace.error(index, "a .cfg trace has no such command", "write input.txn")
+        elif offset != status or op != Op.WRITE:
+            register = trace.registers.by_offset[offset]
+            continue_in(register.unit, index)
+            name = f"NVDLA_{register.unit}.{register.name}_0"
+            call = {Op.WRITE: "reg_write", Op.POLL: "poll_reg_equal"}.get(op, "reg_read_check")
+            lines.append(f"{call}({name}, {value:#x});" if mask == WORD else f"reg_read({name});")
+    continue_in(thread or "GLB", len(trace.commands))
+    lines += [f"sync_notify(NVDLA_{thread}, finished);", *(checks or ["check_nothing(finished);"])]
+    return "\n".join(lines) + "\n"

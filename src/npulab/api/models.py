@@ -1,0 +1,124 @@
+"""What `compile` and `infer` share: a model's input values, and its calibration."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from npulab.chip.nvdla import Nvdla
+from npulab.errors import InputError, suggest
+from npulab.execute import Array, Preprocessing, fitted, read_input, sample_files
+from npulab.files import StrPath
+from npulab.network import BUILT_IN, Network, ShapeOptions, built_in, read_network
+from npulab.nvdla.layout import PRECISIONS, Format
+
+ModelSource = StrPath | Network
+# A file or an array, or one for each input by name.
+InputValues = StrPath | Array | Mapping[str, StrPath | Array]
+Numbers = float | Sequence[float]
+
+# An input this many times its calibrated range was most likely preprocessed in another way.
+_SUSPECT_EXCESS = 2.0
+
+
+@dataclass
+class Subject:
+    """A network with weights, and the values to run it on."""
+
+    network: Network
+    inputs: dict[str, Array]
+    preprocessing: Preprocessing
+    files: list[StrPath]  # that it was read from
+    notes: list[str]
+
+    def ranges(self, nvdla: Nvdla, calibration: StrPath | None) -> dict[str, float] | None:
+        """Each tensor's range, if the chip computes in integers."""
+        from npulab.nvdla.calibration import measured_ranges, table_ranges
+
+        network, form = self.network, Format.of(nvdla, PRECISIONS.index(nvdla.precision))
+        if not form.is_integer:
+            if calibration is not None:
+                mend = "add --set nvdla.precision=int8, or drop --calibration"
+                raise InputError("fp16 needs no calibration", path=calibration, mend=mend)
+            return None
+        if calibration is None:
+            self.notes.append(
+                "Calibrated on this input alone; --calibration takes a folder or a table."
+            )
+            return measured_ranges(network, [self.inputs], form.largest)
+        self.files.append(calibration)
+        if Path(calibration).is_dir():
+            files = sample_files(calibration)
+            samples = (_values(network, file, self.preprocessing) for file in files)
+            ranges = measured_ranges(network, samples, form.largest)
+        else:
+            ranges = table_ranges(calibration, network)
+        for name, values in self.inputs.items():
+            if (largest := float(np.abs(values).max())) > _SUSPECT_EXCESS * ranges.get(
+                name, np.inf
+            ):
+                self.notes.append(
+                    f"Input '{name}' reaches {largest:.4g} but was calibrated to {ranges[name]:.4g}, "
+                    "so it saturates; check --mean and --scale."
+                )
+        return ranges
+
+
+def model_files(model: ModelSource, weights: StrPath | None) -> list[StrPath]:
+    return [each for each in (model, weights) if isinstance(each, str | PathLike)]
+
+
+def read_subject(
+    model: ModelSource,
+    values: InputValues | None,
+    *,
+    shapes: ShapeOptions | None,
+    weights: StrPath | None,
+    mean: Numbers,
+    scale: Numbers,
+    bgr: bool,
+    seed: int,
+) -> Subject:
+    """Raises InputError unless the model has weights and every input has values."""
+    network, notes = read_network(model, shapes=shapes, weights=weights), []
+    if isinstance(model, str) and model in BUILT_IN:
+        network = built_in(model, shapes={t.name: t.shape for t in network.inputs}, seed=seed)
+        notes.append(f"A built-in network has no trained weights; these are random (seed {seed}).")
+    files = model_files(model, weights)
+    if not network.has_weights:
+        absent = next(t for t in network.tensors.values() if t.constant and not t.load)
+        try:
+            absent.values()
+        except InputError as error:
+            raise error.within(next(iter(files), None)) from error
+    means, scales = (tuple(np.ravel(numbers).astype(float).tolist()) for numbers in (mean, scale))
+    preprocessing = Preprocessing(means, scales, bgr)
+    given = values.values() if isinstance(values, Mapping) else [values]
+    files += [each for each in given if isinstance(each, str | PathLike)]
+    return Subject(network, _values(network, values, preprocessing), preprocessing, files, notes)
+
+
+def _values(
+    network: Network, values: InputValues | None, preprocessing: Preprocessing
+) -> dict[str, Array]:
+    tensors = {tensor.name: tensor for tensor in network.inputs}
+    if not isinstance(values, Mapping):
+        values = dict.fromkeys(tensors, values) if values is not None and len(tensors) == 1 else {}
+    for name in values.keys() - tensors.keys():
+        raise InputError(f"the model has no input '{name}'", mend=suggest(name, tensors))
+    arrays = {}
+    for name, tensor in tensors.items():
+        if name not in values:
+            form = "FILE" if len(tensors) == 1 else f"{name}=FILE"
+            mend = f"add --input {form}, an .npy file or an image"
+            raise InputError(f"input '{name}' has no values", mend=mend)
+        value = values[name]
+        is_file = isinstance(value, str | PathLike)
+        arrays[name] = (
+            read_input(value, tensor, preprocessing)
+            if is_file
+            else fitted(np.asarray(value), tensor)
+        )
+    return arrays

@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import npulab
+from npulab.cli import common, values
+from npulab.units import format_bytes
+
+
+def command(
+    model: Annotated[str, typer.Argument(help="A built-in network or a model file.")],
+    chip: common.ChipOption = "nvdla-full",
+    settings: common.SetOption = None,
+    shapes: common.ShapeOption = None,
+    batch: common.BatchOption = 1,
+    inputs: values.InputOption = None,
+    weights: values.WeightsOption = None,
+    calibration: values.CalibrationOption = None,
+    mean: values.MeanOption = "0",
+    scale: values.ScaleOption = "1",
+    bgr: values.BgrOption = False,
+    seed: values.SeedOption = 0,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the files here.")] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Compile a model to an NVDLA register trace; with --input, to a test with data."""
+    result = npulab.compile(
+        model,
+        chip=chip,
+        overrides=common.parse_pairs(settings),
+        shapes=common.parse_pairs(shapes, "--shape"),
+        batch=batch,
+        input=values.parse_inputs(inputs),
+        weights=weights,
+        calibration=calibration,
+        mean=values.parse_numbers(mean, "--mean"),
+        scale=values.parse_numbers(scale, "--scale"),
+        bgr=bgr,
+        seed=seed,
+        out=out,
+    )
+    summary = result.summary
+    if as_json:
+        common.print_json(summary)
+    else:
+        operations = summary["operations"].items()
+        facts = {
+            "operations": ", ".join(f"{count:,} {engine}" for engine, count in operations)
+            or "none",
+            "commands": f"{summary['commands']:,}",
+            "weights": format_bytes(summary["weight_bytes"]),
+            "activations": format_bytes(summary["activation_bytes"]),
+            "files": ", ".join(summary["files"]) if out else "none written; add --out DIR",
+        }
+        common.print_facts(
+            f"{summary['network']} for {summary['chip']}, {summary['precision']}", facts
+        )
+        common.print_table(["layer", "engines", "jobs", "MACs", "fused"], result.layers.iter_rows())
+        if reasons := summary["host_reasons"]:
+            common.print_table(["layer", "why"], reasons.items(), title="Left to the host")
+        common.print_notes(summary["notes"])
+    common.print_saved(out)

@@ -1,0 +1,41 @@
+from typing import Annotated
+
+import typer
+
+import npulab
+from npulab.cli import common
+
+_MAX_LISTED = 4
+
+
+def _listed(shapes: dict[str, list[int]]) -> str:
+    named = [f"{name} {'x'.join(map(str, shape))}" for name, shape in shapes.items()]
+    more = len(named) - _MAX_LISTED
+    return ", ".join(named[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def command(
+    model: Annotated[str, typer.Argument(help="A built-in network or a model file.")],
+    shapes: common.ShapeOption = None,
+    out: common.OutOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Show a model's layers, shapes, MACs and weights."""
+    result = npulab.inspect(model, shapes=common.parse_pairs(shapes, "--shape"), out=out)
+    summary = result.summary
+    if as_json:
+        common.print_json(summary)
+    else:
+        facts = {
+            "inputs": _listed(summary["inputs"]),
+            "outputs": _listed(summary["outputs"]),
+            "layers": ", ".join(f"{count} {op}" for op, count in summary["operators"].items()),
+            "MACs": f"{summary['macs']:,}",
+            "weights": f"{summary['weights']:,}"
+            + " (no values)" * (not summary["has_weight_values"]),
+        }
+        common.print_facts(summary["network"], facts)
+        layers = result.layers.drop("output_bytes")
+        common.print_table([*layers.columns[:-2], "MACs", "weights"], layers.iter_rows())
+        common.print_notes(summary["notes"])
+    common.print_saved(out)

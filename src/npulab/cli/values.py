@@ -1,0 +1,48 @@
+"""The options that give a model real values, which `compile` and `infer` share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npulab.cli import common
+from npulab.errors import InputError
+
+InputOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", metavar="FILE", help="An .npy file or an image; NAME=FILE for each of several."
+    ),
+]
+WeightsOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A prototxt's caffemodel, if not the one beside it."),
+]
+CalibrationOption = Annotated[
+    Path | None,
+    typer.Option(metavar="PATH", help="For integers: a folder of samples, or a table of scales."),
+]
+MeanOption = Annotated[
+    str, typer.Option(metavar="M[,M,M]", help="Subtracted from an image's pixels, 0 to 255.")
+]
+ScaleOption = Annotated[str, typer.Option(metavar="S[,S,S]", help="Then multiplies the pixels.")]
+BgrOption = Annotated[bool, typer.Option("--bgr", help="Order an image's channels as Caffe does.")]
+SeedOption = Annotated[
+    int, typer.Option(min=0, help="For a built-in network's weights and a crossbar's noise.")
+]
+
+
+def parse_inputs(inputs: list[str] | None) -> str | dict[str, str] | None:
+    if not inputs:
+        return None
+    if len(inputs) == 1 and ("=" not in inputs[0] or Path(inputs[0]).exists()):
+        return inputs[0]
+    return common.parse_pairs(inputs, "--input")
+
+
+def parse_numbers(text: str, option: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError as error:
+        mend = "give one number, or one for each channel, like 104,117,123"
+        raise InputError(f"'{text}' is not a list of numbers", place=option, mend=mend) from error

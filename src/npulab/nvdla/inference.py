@@ -1,0 +1,69 @@
+"""Running a compiled program on real values: NVDLA's part bit for bit, and the host's in NumPy."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from npulab.chip.nvdla import Nvdla
+from npulab.execute import Array, evaluate_layer
+from npulab.network import Network, Tensor
+from npulab.nvdla.arithmetic import Machine
+from npulab.nvdla.compiler import Fetch, Load, Program
+from npulab.nvdla.compiler.cubes import Storage
+from npulab.nvdla.trace import Block
+
+
+@dataclass
+class Inference:
+    outputs: dict[str, Array]
+    loaded: list[Block]  # all that the host put in memory, the weights first
+    golden: list[Block]  # all that it read back
+
+
+def run_program(
+    program: Program,
+    network: Network,
+    nvdla: Nvdla,
+    inputs: Mapping[str, Array],
+    observe: Callable[[Tensor, Array], None] | None = None,
+) -> Inference:
+    """`program` must be compiled with values. `observe` sees each tensor that a layer stores."""
+    machine, values = Machine(program.trace, nvdla), dict(inputs)
+    dram, weights = machine.ports[1], program.weight_image()
+    dram.span(program.base_address, program.end_address - program.base_address)
+    dram.span(program.base_address, len(weights))[:] = np.frombuffer(weights, np.uint8)
+
+    def memory(storage: Storage) -> Array:
+        return dram.span(program.addresses[storage], storage.size)
+
+    for position, step in program.host_steps:
+        machine.run(position)
+        if isinstance(step, Load):
+            array = np.asarray(values[step.tensor.name], np.float32)
+            array = step.folding.lay_out(array) if step.folding else array.reshape(step.cube.dims)
+            memory(step.cube.storage)[:] = step.cube.encode(array)
+        elif not isinstance(step, Fetch):
+            arrays = [t.values() if t.constant else values[t.name] for t in step.inputs]
+            for tensor, array in zip(step.outputs, evaluate_layer(step, arrays), strict=False):
+                values[tensor.name] = array
+                if observe:
+                    observe(tensor, array)
+        elif observe or not step.probe:
+            array = step.cube.decode(memory(step.cube.storage)).reshape(step.tensor.shape)
+            if observe and step.probe:
+                observe(step.tensor, array)
+            else:
+                values[step.tensor.name] = array
+    machine.run()
+
+    def blocks(kind: str, name: str) -> list[Block]:
+        buffers = [storage for storage in program.addresses if storage.kind == kind]
+        return [
+            Block(program.addresses[each], each.size, f"{name}_{n}.dat", memory(each).tobytes())
+            for n, each in enumerate(buffers)
+        ]
+
+    loaded = [Block(program.base_address, len(weights), "weights.dat", weights)] * bool(weights)
+    outputs = {tensor.name: values[tensor.name] for tensor in network.outputs}
+    return Inference(outputs, loaded + blocks("input", "input"), blocks("output", "golden"))
