@@ -79,7 +79,7 @@ def _channels(settings: Record) -> Records:
     channels["entries"]["next"] = np.arange(1, state.MAX_ENTRIES + 1)
     if settings["is_dram"]:
         banks = channels["banks"]
-        banks["open_row"] = banks["read_hit"] = banks["write_hit"] = NONE
+        banks["open_row"] = NONE
         banks["group"] = np.arange(state.MAX_BANKS) // settings["banks"]
         banks["rank"] = banks["group"] // settings["groups"]
         staggered = settings["refi"] * np.arange(1, 5) // settings["ranks"]
@@ -150,6 +150,7 @@ class _Nodes:
             below=below,
             line_bits=(buffer.line_bytes // LINE_BYTES).bit_length() - 1,
             sets=count // ways,
+            set_mask=count // ways - 1 if (count // ways).bit_count() == 1 else NONE,
             first_set=first_set,
             first_line=first_set + count // ways,
             first_client_set=self.add_lines(users * state.CLIENTS, 1),
@@ -158,13 +159,13 @@ class _Nodes:
             bucket_mask=buckets - 1,
             write_through=buffer.mode != "all",
             first_fill=self.token_count,
-            first_write=self.token_count + node["mshrs"],
+            first_write=self.token_count + state.SLOTS,
         )
         self.bucket_count += buckets
-        self.token_count += int(node["mshrs"] + node["write_buffers"])
+        self.token_count += 2 * state.SLOTS
         self.owners += [
-            (index, node["mshrs"], node["fill_latency"]),
-            (index, node["write_buffers"], 0),
+            (index, state.SLOTS, node["fill_latency"]),
+            (index, state.SLOTS, 0),
         ]
 
 

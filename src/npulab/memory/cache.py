@@ -4,10 +4,10 @@ A line is claimed when its miss is seen, so what hits depends only on the order 
 64 bytes of a line have a valid and a dirty bit. Misses and write-backs free their slots in order.
 """
 
-from npulab.kernels import inline_kernel, inner_kernel
+from npulab.kernels import inline_kernel
 from npulab.memory import state
 from npulab.memory.messages import answer, expect, submit
-from npulab.memory.state import NEVER, NONE, TICK_BITS, Record, Records, System
+from npulab.memory.state import NEVER, NONE, SLOTS, TICK_BITS, Record, Records, System
 
 
 @inline_kernel
@@ -23,7 +23,7 @@ def _find(system: System, node: Record, tag: int) -> int:
     return int(index)
 
 
-@inner_kernel
+@inline_kernel
 def _forget(lines: Records, buckets: Records, node: Record, index: int) -> None:
     line = lines[index]
     if line.tag != NONE:
@@ -39,7 +39,7 @@ def _forget(lines: Records, buckets: Records, node: Record, index: int) -> None:
     line.valid = line.dirty = line.unused = 0
 
 
-@inner_kernel
+@inline_kernel
 def _place(lines: Records, index: int, head: int, newest: bool) -> None:
     """Move a line to one end of a set's list. From the head, `newer` leads to the oldest."""
     line = lines[index]
@@ -53,36 +53,40 @@ def _place(lines: Records, index: int, head: int, newest: bool) -> None:
 
 
 @inline_kernel
+def _set_of(node: Record, tag: int) -> int:
+    return int(node.first_set + (tag % node.sets if node.set_mask == NONE else tag & node.set_mask))
+
+
+@inline_kernel
 def _slot_free_at(tokens: Records, first: int, count: int, limit: int) -> int:
-    token = tokens[first + count % limit]
+    """When fewer than `limit` of the `count` accesses so far are outstanding."""
+    token = tokens[first + (count - limit & SLOTS - 1)]
     return NEVER if token.pending else int(token.time)
 
 
 @inline_kernel
-def _fill_of(system: System, node: Record, line: Record) -> int:
+def _fill_of(node: Record, line: Record) -> int:
     """The token of the fill that a line may still wait for."""
     if line.fill == NONE or line.fill + node.mshrs < node.fills:
         return NONE
-    return int(node.first_fill + line.fill % node.mshrs)
+    return int(node.first_fill + (line.fill & SLOTS - 1))
 
 
 @inline_kernel
 def would_evict_prefetch(system: System, node: Record, address: int) -> bool:
-    head = system.lines[node.first_set + (address >> node.line_bits) % node.sets]
+    head = system.lines[_set_of(node, address >> node.line_bits)]
     return bool(system.lines[head.newer].unused)
 
 
 @inline_kernel
 def fills_in_flight(system: System, node: Record, limit: int) -> int:
     """The time from which fewer than `limit` lines are on their way."""
-    if node.fills < limit or limit > node.mshrs:
-        return 0
-    return _slot_free_at(system.tokens, node.first_fill, node.fills - limit, node.mshrs)
+    return _slot_free_at(system.tokens, node.first_fill, node.fills, limit)
 
 
 @inline_kernel
 def _write_back(system: System, node: Record, line: Record, time: int) -> None:
-    token = node.first_write + node.writes % node.write_buffers
+    token = node.first_write + (node.writes & SLOTS - 1)
     node.writes += 1
     expect(system.tokens[token])
     kind = state.WRITE if line.dirty else state.CLEAN_EVICTION
@@ -93,13 +97,14 @@ def _write_back(system: System, node: Record, line: Record, time: int) -> None:
 
 @inline_kernel
 def _flush(system: System, node: Record, access: Record, now: int) -> int:
-    """Hand every dirty line to the write buffers. Returns when it can go on; 0 when done."""
+    """Hand every dirty line to the write buffers. Returns when that ends, or NEVER for later."""
     while node.flushed < node.line_count:
         index = node.first_line + node.flushed
         if system.lines[index].dirty:
             free = _slot_free_at(system.tokens, node.first_write, node.writes, node.write_buffers)
-            if max(free, node.free) >> TICK_BITS > now >> TICK_BITS:
-                return int(max(free, node.free))
+            if free == NEVER:
+                return NEVER
+            now = max(now, free, node.free)
             _write_back(system, node, system.lines[index], now)
             node.free = now + node.interval
         if node.empties:
@@ -107,12 +112,12 @@ def _flush(system: System, node: Record, access: Record, now: int) -> int:
         node.flushed += 1
     node.flushed = 0
     answer(system, access.token, now)
-    return 0
+    return now
 
 
 @inline_kernel
 def _serve(system: System, node: Record, access: Record, now: int) -> int:
-    """Serve one access. Returns 0 if it did, or else the time at which it can."""
+    """Serve one access. Returns when, or NEVER if it needs something whose time is not known."""
     lines, tokens, kind = system.lines, system.tokens, access.kind
     tag = access.line >> node.line_bits
     sectors = access.sectors << (access.line - (tag << node.line_bits))
@@ -128,18 +133,18 @@ def _serve(system: System, node: Record, access: Record, now: int) -> int:
             _forget(lines, system.buckets, node, index)
         time = now + node.miss_latency
         submit(system, node.below, time, access.line, access.sectors, kind, access.token, 0)
-        return 0
+        return now
 
     # 2. Wait for what the access needs. A demand read of a buffer that holds only prefetched lines
     # goes to its client's one-line set.
-    head = node.first_set + tag % node.sets
+    head = _set_of(node, tag)
     if node.prefetched_only and kind == state.READ:
         head = node.first_client_set + access.client
     elif index != NONE:
         head = lines[index].set
     victim = lines[lines[head].newer]
     evicts = index == NONE and (victim.dirty != 0 or (victim.valid != 0 and node.evicts_clean))
-    fill = _fill_of(system, node, lines[index]) if hit else NONE
+    fill = _fill_of(node, lines[index]) if hit else NONE
     free = 0
     if evicts:
         free = _slot_free_at(tokens, node.first_write, node.writes, node.write_buffers)
@@ -147,8 +152,9 @@ def _serve(system: System, node: Record, access: Record, now: int) -> int:
         free = max(free, _slot_free_at(tokens, node.first_fill, node.fills, node.mshrs))
     elif is_read and fill != NONE and lines[index].waiting >= node.targets:
         free = NEVER if tokens[fill].pending else tokens[fill].time
-    if free >> TICK_BITS > now >> TICK_BITS:
-        return free
+    if free == NEVER:
+        return NEVER
+    now = max(now, free)
 
     # 3. Claim a line, or make the one that was found the newest.
     if index == NONE or lines[index].set != head:
@@ -172,7 +178,7 @@ def _serve(system: System, node: Record, access: Record, now: int) -> int:
         line.valid |= sectors
         line.dirty |= sectors if kind == state.WRITE else 0
         answer(system, access.token, now + node.hit_latency)
-        return 0
+        return now
     if kind == state.READ:
         node.hits += hit
         node.misses += not hit
@@ -180,10 +186,10 @@ def _serve(system: System, node: Record, access: Record, now: int) -> int:
         line.unused = 0
     if not hit:
         fill, everything = (
-            node.first_fill + node.fills % node.mshrs,
+            node.first_fill + (node.fills & SLOTS - 1),
             (1 << (1 << node.line_bits)) - 1,
         )
-        earlier = _fill_of(system, node, line)
+        earlier = _fill_of(node, line)
         expect(tokens[fill])
         if earlier != NONE and earlier != fill:
             tokens[fill].time = tokens[earlier].time
@@ -204,23 +210,20 @@ def _serve(system: System, node: Record, access: Record, now: int) -> int:
     if node.exclusive and not line.dirty:
         _place(lines, index, head, False)
         _forget(lines, system.buckets, node, index)
-    return 0
+    return now
 
 
 @inline_kernel
-def run_cache(system: System, node: Record, cycle: int) -> int:
-    """Serve the accesses that are due in this cycle. Returns the next cycle with work."""
+def run_cache(system: System, node: Record, cycle: int) -> None:
+    """Serve queued accesses, each at its own time, as far ahead as those times are known."""
     while node.head != node.tail:
         access = system.accesses[node.queue + (node.head & node.queue_mask)]
         now = max(access.time, node.free, cycle << TICK_BITS)
-        if now >> TICK_BITS > cycle:
-            return int(now >> TICK_BITS)
         if access.kind == state.FLUSH:
-            later = _flush(system, node, access, now)
+            now = _flush(system, node, access, now)
         else:
-            later = _serve(system, node, access, now)
-        if later:
-            return NEVER if later == NEVER else later >> TICK_BITS
+            now = _serve(system, node, access, now)
+        if now == NEVER:
+            return
         node.free = now + node.interval
         node.head += 1
-    return NEVER

@@ -6,10 +6,18 @@ whose command is ready goes first, so row hits overtake misses.
 """
 
 from npulab.kernels import inline_kernel, inner_kernel
-from npulab.memory.state import NEVER, NONE, Record
+from npulab.memory.state import (
+    ACTIVATE,
+    MAX_BANKS,
+    NEVER,
+    NONE,
+    PRECHARGE,
+    READ_COMMAND,
+    WRITE_COMMAND,
+    Record,
+)
 
 OWN_QUEUE = 2
-ACTIVATE, PRECHARGE, ACCESS = range(3)
 
 
 @inline_kernel
@@ -23,32 +31,42 @@ def _append(channel: Record, queue: Record, entry: int) -> None:
     queue.length += 1
 
 
+@inline_kernel
+def _offer(channel: Record, bank: Record, command: int, entry: int, time: int) -> None:
+    option = bank.options[bank.choices]
+    option.command, option.entry = command, entry
+    option.time = max(time, channel.entries[entry].time)
+    bank.choices += 1
+
+
 @inner_kernel
 def _review(dram: Record, channel: Record, bank: Record) -> None:
-    """Find the commands that a bank could issue next."""
+    """List the commands that a bank could issue next, that of the oldest access first."""
     queue = bank.lists[OWN_QUEUE]
-    bank.read_hit = bank.write_hit = NONE
-    bank.may_precharge = False
+    bank.choices = 0
     channel.stale = True
-    if bank.open_row == NONE or not queue.length:
+    if not queue.length:
         return
+    if bank.open_row == NONE:
+        _offer(channel, bank, ACTIVATE, queue.first, bank.activate_at)
+        return
+    misses = channel.entries[queue.first].row != bank.open_row
+    if misses and bank.served >= dram.row_accesses:
+        _offer(channel, bank, PRECHARGE, queue.first, bank.precharge_at)
+    # A bit for reads and one for writes, while the oldest hit of that kind is still to be found.
+    wanted = (bank.queued_writes < queue.length) | (bank.queued_writes > 0) << 1
     index = queue.first
-    while index != NONE:
+    while index != NONE and wanted:
         entry = channel.entries[index]
-        if entry.row == bank.open_row:
-            if entry.is_write and bank.write_hit == NONE:
-                bank.write_hit = index
-            elif not entry.is_write and bank.read_hit == NONE:
-                bank.read_hit = index
-            if bank.queued_writes == 0 or bank.queued_writes == queue.length:
-                break
+        if entry.row == bank.open_row and wanted >> entry.is_write & 1:
+            _offer(channel, bank, READ_COMMAND + entry.is_write, index, bank.access_at)
+            wanted ^= 1 << entry.is_write
         index = entry.next
-    if channel.entries[queue.first].row != bank.open_row:
-        no_hit = bank.read_hit == NONE and bank.write_hit == NONE
-        bank.may_precharge = no_hit or bank.served >= dram.row_accesses
+    if not bank.choices:
+        _offer(channel, bank, PRECHARGE, queue.first, bank.precharge_at)
 
 
-@inner_kernel
+@inline_kernel
 def _move(dram: Record, channel: Record, index: int, now: int) -> bool:
     """Move the bank's oldest waiting access into its own queue, if it may go. One moves a clock."""
     bank = channel.banks[index]
@@ -136,43 +154,25 @@ def accept(dram: Record, channel: Record, line: int, is_write: int, token: int, 
 
 
 @inline_kernel
-def _bank_command(channel: Record, bank: Record) -> tuple[int, int, int]:
-    """The time, kind and entry of a busy bank's earliest command."""
-    group, rank = channel.groups[bank.group], channel.ranks[bank.rank]
-    oldest = bank.lists[OWN_QUEUE].first
-    time, command, entry = NEVER, ACCESS, oldest
-    if bank.open_row == NONE or bank.may_precharge:
-        time = max(channel.entries[oldest].time, channel.row_bus_at)
-        if bank.may_precharge:
-            time, command = max(time, bank.precharge_at, rank.precharge_at), PRECHARGE
-        else:
-            time = max(time, bank.activate_at, group.activate_at, rank.activate_at)
-            command = ACTIVATE
-    ready = max(bank.access_at, channel.column_bus_at)
-    if bank.read_hit != NONE:
-        at = max(ready, channel.entries[bank.read_hit].time, group.read_at, rank.read_at)
-        if at < time:
-            time, command, entry = at, ACCESS, bank.read_hit
-    if bank.write_hit != NONE:
-        arrival = channel.entries[bank.write_hit].time
-        at = max(ready, arrival, group.write_at, rank.write_at)
-        if at < time or (at == time and arrival < channel.entries[entry].time):
-            time, command, entry = at, ACCESS, bank.write_hit
-    return time, command, entry
-
-
-@inline_kernel
 def _choose(dram: Record, channel: Record) -> None:
+    """The earliest command; of several, that of the next bank in turn, and then the oldest."""
     last_bank = dram.ranks * dram.groups * dram.banks - 1
-    best, best_turn = NEVER, 0
+    best = NEVER
     for position in range(channel.busy_count):
         index = channel.busy[position]
-        time, command, entry = _bank_command(channel, channel.banks[index])
+        bank = channel.banks[index & MAX_BANKS - 1]
+        group, rank = channel.groups[bank.group & 31], channel.ranks[bank.rank & 3]
         turn = (index - channel.last_bank - 1) & last_bank
-        if time < best or (time == best and turn < best_turn):
-            best, best_turn = time, turn
-            channel.next_bank, channel.next_command, channel.next_entry = index, command, entry
-    channel.next_time = best
+        for choice in range(bank.choices):
+            option = bank.options[choice]
+            command = option.command & 3
+            time = max(
+                max(option.time, channel.at[command]), max(group.at[command], rank.at[command])
+            )
+            best = min(best, time << 8 | turn << 2 | choice)
+    channel.next_time = NEVER if best == NEVER else best >> 8
+    channel.next_bank = (best >> 2) + channel.last_bank + 1 & last_bank
+    channel.next_option = best & 3
     channel.stale = False
 
 
@@ -198,16 +198,16 @@ def _refresh(dram: Record, channel: Record, number: int, until: int) -> None:
 
 
 @inline_kernel
-def _activate(dram: Record, channel: Record, bank: Record, time: int) -> None:
+def _activate(dram: Record, channel: Record, bank: Record, row: int, time: int) -> None:
     rank = channel.ranks[bank.rank]
-    bank.open_row = channel.entries[channel.next_entry].row
+    bank.open_row = row
     bank.served = 0
     bank.access_at = time + dram.rcd
     bank.precharge_at = time + dram.ras
-    channel.groups[bank.group].activate_at = time + dram.rrd_l
+    channel.groups[bank.group].at[ACTIVATE] = time + dram.rrd_l
     rank.window[rank.activates & 3] = time + dram.faw
     rank.activates += 1
-    rank.activate_at = max(time + dram.rrd_s, rank.window[rank.activates & 3])
+    rank.at[ACTIVATE] = max(time + dram.rrd_s, rank.window[rank.activates & 3])
     channel.activates += 1
 
 
@@ -217,21 +217,21 @@ def _access(dram: Record, channel: Record, bank: Record, is_write: int, time: in
     group, own = channel.groups[bank.group], channel.ranks[bank.rank]
     end: int = time + (dram.write_data if is_write else dram.read_data)
     if is_write:
-        group.write_at = time + dram.ccd_l
-        group.read_at = time + dram.write_to_read_l
-        own.write_at = time + dram.ccd_s
-        own.read_at = time + dram.write_to_read_s
+        group.at[WRITE_COMMAND] = time + dram.ccd_l
+        group.at[READ_COMMAND] = time + dram.write_to_read_l
+        own.at[WRITE_COMMAND] = time + dram.ccd_s
+        own.at[READ_COMMAND] = time + dram.write_to_read_s
         bank.precharge_at = max(bank.precharge_at, time + dram.write_to_precharge)
     else:
-        group.read_at = time + dram.ccd_l
-        own.read_at = time + dram.ccd_s
-        own.write_at = time + dram.rtw
+        group.at[READ_COMMAND] = time + dram.ccd_l
+        own.at[READ_COMMAND] = time + dram.ccd_s
+        own.at[WRITE_COMMAND] = time + dram.rtw
         bank.precharge_at = max(bank.precharge_at, time + dram.rtp)
     for number in range(dram.ranks):
         if number != bank.rank:
             other, bus_free = channel.ranks[number], end + dram.rtrs + dram.burst
-            other.read_at = max(other.read_at, bus_free - dram.read_data)
-            other.write_at = max(other.write_at, bus_free - dram.write_data)
+            other.at[READ_COMMAND] = max(other.at[READ_COMMAND], bus_free - dram.read_data)
+            other.at[WRITE_COMMAND] = max(other.at[WRITE_COMMAND], bus_free - dram.write_data)
     channel.row_hits += bank.served > 0
     bank.served += 1
     channel.data_end = max(channel.data_end, end)
@@ -275,22 +275,25 @@ def issue_until(dram: Record, channel: Record, limit: int) -> tuple[int, int]:
             _refresh(dram, channel, bank.rank, time)
             continue
         channel.last_bank = index
-        is_access = channel.next_command == ACCESS
+        command, chosen = (
+            bank.options[channel.next_option].command,
+            bank.options[channel.next_option].entry,
+        )
+        entry, is_access = channel.entries[chosen], command >= READ_COMMAND
         if is_access or not dram.dual_command:
-            channel.column_bus_at = time + dram.clock
+            channel.at[READ_COMMAND] = channel.at[WRITE_COMMAND] = time + dram.clock
         if not is_access or not dram.dual_command:
-            channel.row_bus_at = time + dram.clock
+            channel.at[ACTIVATE] = channel.at[PRECHARGE] = time + dram.clock
         token, end = NONE, 0
         if is_access:
-            entry = channel.entries[channel.next_entry]
             token, end = entry.token, _access(dram, channel, bank, entry.is_write, time)
-            _retire(channel, bank, channel.next_entry)
-        elif channel.next_command == ACTIVATE:
-            _activate(dram, channel, bank, time)
+            _retire(channel, bank, chosen)
+        elif command == ACTIVATE:
+            _activate(dram, channel, bank, entry.row, time)
         else:
             bank.open_row = NONE
             bank.activate_at = time + dram.rp
-            channel.ranks[bank.rank].precharge_at = time + dram.ppd
+            channel.ranks[bank.rank].at[PRECHARGE] = time + dram.ppd
         _refill(dram, channel, index, time, True)
         if is_access and dram.close_idle_rows and not bank.lists[OWN_QUEUE].length:
             bank.open_row = NONE

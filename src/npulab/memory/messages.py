@@ -1,6 +1,6 @@
 """Accesses going down the memory system, and their answers coming back."""
 
-from npulab.kernels import inline_kernel, inner_kernel
+from npulab.kernels import inline_kernel
 from npulab.memory.state import NONE, TICK_BITS, Record, Records, System
 
 
@@ -23,6 +23,9 @@ def submit(
 ) -> None:
     """Queue an access at node `to`. Its sender's own limits keep that queue from overflowing."""
     node = system.nodes[to]
+    if node.head == node.tail:
+        # Starting over keeps the queue in the processor's cache.
+        node.head = node.tail = system.wake[to] = 0
     access = system.accesses[node.queue + (node.tail & node.queue_mask)]
     access.time = time
     access.line = line
@@ -30,12 +33,10 @@ def submit(
     access.kind = kind
     access.token = token
     access.client = client
-    if node.head == node.tail:
-        system.wake[to] = 0
     node.tail += 1
 
 
-@inner_kernel
+@inline_kernel
 def _answer_waiters(tokens: Records, wake: Records, answered: int) -> None:
     # Each waiter waits for this token alone, so those with waiters of their own can be stacked
     # through the same `next` field.

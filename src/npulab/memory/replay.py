@@ -19,7 +19,7 @@ from npulab.memory.messages import cycle_of, expect, submit
 from npulab.memory.state import NEVER, TICK_BITS, System
 from npulab.memory.statistics import dram_energy_nj, statistics
 
-MAX_WINDOW = 1 << 16
+MAX_WINDOW = 1 << 13
 _LOG_LINE = r"(?i)^\s*(?:([rw])[\s,;]+)?(?:0x)?([0-9a-f]{1,15})[\s,;]*(?:#.*)?$"
 
 
@@ -65,10 +65,13 @@ def _replay(
     """
     node, tokens, user = system.nodes[entry], system.tokens, len(system.wake) - 1
     cycle = sent = in_window = last = latency = 0
+    window_is_shut = False
     while cycle != NEVER:
         stepping.step(system, cycle)
-        system.wake[user] = NEVER
-        while sent < len(lines) and node.head == node.tail:
+        window_is_shut = window_is_shut and system.wake[user] > cycle
+        if not window_is_shut:
+            system.wake[user] = NEVER
+        while sent < len(lines) and node.head == node.tail and not window_is_shut:
             index = sent & MAX_WINDOW - 1
             if tokens[index].pending:
                 break
@@ -81,6 +84,7 @@ def _replay(
                             earliest, place = tokens[ends[each]].time, each
                     if earliest == NEVER or cycle_of(earliest) >= cycle:
                         system.wake[user] = NEVER if earliest == NEVER else cycle_of(earliest) + 1
+                        window_is_shut = True
                         break
                     in_window -= 1
                     ends[place] = ends[in_window]

@@ -20,6 +20,7 @@ NONE = -1
 MAX_BANKS = 64
 MAX_ENTRIES = 2 * 256 + MAX_BANKS * 16
 CLIENTS = 10
+SLOTS = 1024  # tokens of a buffer for its fills, and as many for its write-backs
 
 # What an access asks for. An eviction is a write, or a clean line offered to an exclusive cache.
 READ, WRITE, PREFETCH, CLEAN_EVICTION, FLUSH = range(5)
@@ -41,7 +42,7 @@ ACCESS = record("time line sectors kind token client")
 # A cache or scratchpad, or the front of main memory, with its queue of accesses.
 NODE = record(
     "queue queue_mask head tail free below "
-    "line_bits sets first_set first_client_set first_bucket bucket_mask first_line line_count "
+    "line_bits sets set_mask first_set first_client_set first_bucket bucket_mask first_line line_count "
     "interval miss_latency hit_latency fill_latency mshrs targets write_buffers "
     "write_through prefetched_only exclusive evicts_clean empties "
     "first_fill fills first_write writes flushed "
@@ -71,18 +72,21 @@ SETTINGS = record(
 
 ENTRY = record("row time token is_write next")
 LIST = record("first last length")
+# `at` has the earliest time for each kind of command.
+ACTIVATE, PRECHARGE, READ_COMMAND, WRITE_COMMAND = range(4)
+_EARLIEST = (np.int64, (4,))
+OPTION = record("command entry time")  # a command that a bank could issue next
 BANK = record(
-    "rank group open_row served activate_at access_at precharge_at "
-    "read_hit write_hit may_precharge queued_writes position",
+    "rank group open_row served activate_at access_at precharge_at queued_writes position choices",
+    options=(OPTION, (3,)),
     lists=(LIST, (3,)),  # waiting reads, waiting writes, and the bank's own queue
 )
-GROUP = record("activate_at read_at write_at")
-RANK = record(
-    "activate_at precharge_at read_at write_at refresh_at activates", window=(np.int64, (4,))
-)
+GROUP = record("", at=_EARLIEST)
+RANK = record("refresh_at activates", at=_EARLIEST, window=(np.int64, (4,)))
 CHANNEL = record(
-    "spare draining moved_at row_bus_at column_bus_at last_bank busy_count "
-    "stale next_time next_bank next_entry next_command activates row_hits data_end",
+    "spare draining moved_at last_bank busy_count "
+    "stale next_time next_bank next_option activates row_hits data_end",
+    at=_EARLIEST,
     waiting=(np.int64, (2,)),
     busy=(np.int64, (MAX_BANKS,)),
     ranks=(RANK, (4,)),

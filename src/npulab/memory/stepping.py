@@ -73,7 +73,8 @@ def step(system: System, cycle: int) -> None:
     settings, wake = system.settings[0], system.wake
     for index in range(settings.front):
         if wake[index] <= cycle:
-            wake[index] = run_cache(system, system.nodes[index], cycle)
+            run_cache(system, system.nodes[index], cycle)
+            wake[index] = NEVER
     front = system.nodes[settings.front]
     for number in range(settings.channel_count):
         slot = settings.first_channel + number

@@ -55,7 +55,7 @@ def _count(
 @inline_kernel
 def _credit_at(port: Record, lines: int) -> int:
     """When the port may have so many more lines outstanding."""
-    oldest = port.reads + min(lines, port.max_reads) - 1 - port.max_reads
+    oldest = port.reads + lines - 1 - port.max_reads
     if oldest < 0:
         return 0
     if oldest >= port.delivered:
@@ -72,6 +72,10 @@ def issue_read(system: System, tables: Tables, core: Record, port: Record, now: 
         port.issue_at = at
         return NONE
     reader = core.readers[number]
+    # A port that allows fewer lines than a transaction has takes it in parts.
+    allowed = (port.max_reads << LINE_BITS) - (reader.address & 63) >> core.atom_bits
+    if allowed < reader.atoms:
+        reader.atoms, reader.ends_row = allowed, False
     address, left = reader.address, reader.atoms
     lines = (address + (left << core.atom_bits) - 1 >> LINE_BITS) - (address >> LINE_BITS) + 1
     credit = _credit_at(port, lines)
@@ -83,8 +87,7 @@ def issue_read(system: System, tables: Tables, core: Record, port: Record, now: 
     time = max(reader.at, port.read_free)
     while left:
         atoms, beats = _line_piece(core, address, left)
-        credit = _credit_at(port, 1)
-        time = max(time, 0 if credit == NEVER else credit)
+        time = max(time, _credit_at(port, 1))
         index = port.reads % READ_SLOTS
         slot = port.slots[index]
         slot.client, slot.atoms, slot.beats, slot.issued = number, atoms, beats, time
@@ -153,8 +156,6 @@ def _ready_at(system: System, core: Record, port: Record, index: int) -> int:
 @inline_kernel
 def next_delivery(system: System, core: Record, port: Record, number: int) -> tuple[int, int]:
     """The slot whose data goes to the core next, and when it is there; NEVER if not yet known."""
-    while port.delivered < port.reads and port.slots[port.delivered % READ_SLOTS].freed != NEVER:
-        port.delivered += 1
     if port.delivered == port.reads:
         return 0, NEVER
     if core.in_order:
@@ -207,7 +208,8 @@ def deliver(
     """Hand a line to its client, from `time` on. CDMA has no latency FIFO, and holds the port up."""
     slot = port.slots[index]
     reader, channel = core.readers[slot.client], core.channels[slot.client]
-    core.memory_cycles += max(0, ready - max(slot.issued + 1, core.memory_until))
+    # A responder's first cycle is the port's own, so that ideal memory keeps nobody waiting.
+    core.memory_cycles += max(0, ready - max(slot.issued + port.direct, core.memory_until))
     core.memory_until = max(core.memory_until, ready)
     time = max(time, port.delivery_free)
     reader.first_slot, slot.answered = slot.next, core.memory_until
@@ -231,6 +233,8 @@ def deliver(
             set_mark(core, marks, request.sets, max(reader.taken_at + 1, reader.written_at))
     port.delivery_free = time + 1
     slot.freed = time + delays.READ_CREDIT_LOOP
+    while port.delivered < port.reads and port.slots[port.delivered % READ_SLOTS].freed != NEVER:
+        port.delivered += 1
     if port.waiting_readers and port.issue_at == NEVER:
         port.issue_at = port.read_free
 

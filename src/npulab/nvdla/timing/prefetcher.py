@@ -9,6 +9,7 @@ from npulab.nvdla.timing import layout
 from npulab.nvdla.timing.layout import PREFETCH_SLOTS, READ_SLOTS
 
 _FIRST_TOKEN = layout.READ_SLOTS + layout.WRITE_SLOTS
+_RUN_AHEAD = 64  # cycles
 _LOOK_AHEAD = 4  # entries of the list that a demand read is compared with
 
 
@@ -23,60 +24,65 @@ def note_demand(core: Record, entries: Records, first_line: int, end_line: int) 
 
 
 @inline_kernel
-def _quiet_at(system: System, core: Record, now: int) -> int:
-    """`now` if few enough reads are outstanding; otherwise when to look again."""
+def _token(core: Record, prefetch: int) -> int:
+    return int(core.first_token + _FIRST_TOKEN + prefetch % PREFETCH_SLOTS)
+
+
+@inline_kernel
+def _quiet_at(system: System, core: Record, time: int) -> int:
+    """The first cycle from `time` on in which few enough reads are outstanding, as far as known."""
     port = core.ports[layout.DBB]
-    while core.prefetches_back < core.prefetches:
-        token = system.tokens[
-            core.first_token + _FIRST_TOKEN + core.prefetches_back % PREFETCH_SLOTS
-        ]
-        if token.pending or cycle_of(token.time) > now:
-            break
-        core.prefetches_back += 1
-    own, own_at = core.prefetches - core.prefetches_back, NEVER
-    if own:
-        token = system.tokens[
-            core.first_token + _FIRST_TOKEN + core.prefetches_back % PREFETCH_SLOTS
-        ]
-        own_at = NEVER if token.pending else cycle_of(token.time)
-    if own >= PREFETCH_SLOTS:
-        return own_at
-    at = max(now, port.read_free if not core.prefetch_lines else now)
     if core.prefetch_lines:
-        own, own_at = 0, NEVER
         lines_at = fills_in_flight(system, system.nodes[core.node], core.prefetch_lines)
-        at = NEVER if lines_at == NEVER else max(at, cycle_of(lines_at))
-    if own >= core.prefetch_threshold:
-        return max(at, own_at)
-    last_allowed = port.reads - (core.prefetch_threshold - own)
-    if last_allowed >= 0:
-        demand_at = port.slots[last_allowed % READ_SLOTS].answered
-        at = max(at, min(demand_at, own_at))
-    return at
+        time = NEVER if lines_at == NEVER else max(time, cycle_of(lines_at))
+    else:
+        time = max(time, port.read_free)
+    while time != NEVER:
+        own, own_at = core.prefetches - core.prefetches_back, NEVER
+        oldest = system.tokens[_token(core, core.prefetches_back)]
+        if own and not oldest.pending:
+            own_at = cycle_of(oldest.time)
+        if own_at > time:
+            # A scratchpad's lines come by DMA, and do not count among the port's reads.
+            allowed = core.prefetch_threshold - (0 if core.prefetch_lines else own)
+            demand_at = NEVER if allowed <= 0 or own == PREFETCH_SLOTS else 0
+            if not demand_at and port.reads >= allowed:
+                demand_at = port.slots[(port.reads - allowed) % READ_SLOTS].answered
+            if demand_at <= own_at:
+                return int(max(time, demand_at))
+            time = own_at
+        core.prefetches_back += 1
+    return NEVER
 
 
 @inline_kernel
 def prefetch(system: System, core: Record, entries: Records, now: int) -> None:
-    while (
-        core.prefetch < core.prefetch_last
-        and entries[core.prefetch].issued >= entries[core.prefetch].end
-    ):
-        core.prefetch += 1
+    """Send the prefetches that are due. While no client is about to read, they go a little early,
+    stamped with their own time."""
+    node = system.nodes[core.node]
+    ahead = 0 if core.ports[layout.DBB].waiting_readers else _RUN_AHEAD
+    while core.prefetch < core.prefetch_last:
+        entry = entries[core.prefetch]
+        if entry.issued >= entry.end:
+            core.prefetch += 1
+            continue
+        back = core.prefetches_back
+        time = core.prefetch_at = _quiet_at(system, core, max(now, core.prefetched_at + 1))
+        if time > now + ahead:
+            core.prefetches_back = back
+            return
+        if core.prefetch_pauses and node.head != node.tail:
+            core.prefetch_at = now + 1
+            return
+        if core.prefetch_pauses and would_evict_prefetch(system, node, entry.issued):
+            break
+        token = _token(core, core.prefetches)
+        expect(system.tokens[token])
+        submit(system, core.node, time << TICK_BITS, entry.issued, 1, state.PREFETCH, token, 0)
+        entry.issued = (entry.issued >> node.line_bits) + 1 << node.line_bits
+        core.prefetches += 1
+        core.prefetched_at = time
+        if core.prefetch_lines:  # the scratchpad must count this line before the next is weighed
+            core.prefetch_at = now
+            return
     core.prefetch_at = NEVER
-    if core.prefetch == core.prefetch_last:
-        return
-    entry, node = entries[core.prefetch], system.nodes[core.node]
-    core.prefetch_at = max(core.prefetched_at + 1, _quiet_at(system, core, now))
-    if core.prefetch_at > now:
-        return
-    if core.prefetch_pauses and (
-        node.head != node.tail or would_evict_prefetch(system, node, entry.issued)
-    ):
-        core.prefetch_at = now + 1 if node.head != node.tail else NEVER
-        return
-    token = core.first_token + _FIRST_TOKEN + core.prefetches % PREFETCH_SLOTS
-    expect(system.tokens[token])
-    submit(system, core.node, now << TICK_BITS, entry.issued, 1, state.PREFETCH, token, 0)
-    entry.issued = (entry.issued >> node.line_bits) + 1 << node.line_bits
-    core.prefetches += 1
-    core.prefetched_at, core.prefetch_at = now, now + 1

@@ -17,7 +17,7 @@ from npulab.nvdla.timing import delays, layout, machine
 from npulab.nvdla.timing.program import Program
 from npulab.nvdla.trace import INTERRUPT_BITS
 
-MAX_CYCLES = 1 << 42
+MAX_CYCLES = 1 << 37
 _LOG_BEATS = 1 << 20
 
 
@@ -246,3 +246,9 @@ class Simulation:
                     queue.running = None
                     yield Finished(runs[index], start, end, self.tables.marks[number].copy())
             control["finished"] = 0
+        # Writes that are still on their way cost energy too.
+        while True:
+            machine.simulate(self.memory.system, self.tables, self.cores)
+            if control["cycle"] == NEVER:
+                return
+            self._tidy()
