@@ -60,3 +60,18 @@ def costed(rows, folder):
     ours = costs[rows["chip"].to_numpy(), rows["pair"].to_numpy()]
     fields = ("status", "cycles", "points", "noc", "dram")
     return rows.with_columns(**{name: pl.Series(ours[name].copy()) for name in fields})
+
+
+def comparable(rows):
+    """The rows on which MAESTRO is sound, with the relative `error` of npulab's cycles."""
+    sound = rows.filter(~pl.col("flags").str.contains("TRAFFIC_LOW"), runtime_ok=1)
+    return sound.with_columns(error=pl.col("cycles") / pl.col("runtime_cycles") - 1)
+
+
+_ours = [pl.col("noc").arr.get(tensor) for tensor in range(3)]
+DIFFERENCES = {
+    "re-fetches are missed": (pl.col("i_l2_r") < _ours[0]) | (pl.col("w_l2_r") < _ours[1]),
+    "shared or absent operands are sent": (pl.col("i_l2_r") > _ours[0])
+    | (pl.col("w_l2_r") > _ours[1]),
+    "outputs are miscounted": pl.col("o_l2_w") != _ours[2],
+}

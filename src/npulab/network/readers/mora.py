@@ -54,11 +54,9 @@ def _parse(cells: dict[str, Any], path: Path) -> _Row:
             if default is None:
                 row.refuse(column, "the cell is empty", "give the number of channels")
             return default
-        if not (match := re.fullmatch(r"([+-]?[0-9]{1,9})([.,]0*)?", cell)):
+        if not (match := re.fullmatch(r"([+-]?[0-9]{1,9})([.,]0{0,2})?", cell)):
             row.refuse(column, f"'{cell[:40]}' is not a whole number", "give one below a billion")
         least = {"RP": 0, "TYP": 0, "IDX": None, "APD": None}.get(column, 1)
-        if int(match[1]) == 0 and column in ("FS", "KS", "STR"):
-            row.refuse(column, "0 is not a size", "give 1 or more, or leave the cell empty")
         if least is not None and int(match[1]) < least:
             row.refuse(column, f"{cell} is too small", f"give {least} or more")
         return int(match[1])

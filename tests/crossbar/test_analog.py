@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from npulab.chip import load_chip
+from npulab.crossbar.analog import infer_crossbar
+from npulab.execute import evaluate
+from npulab.network import Builder
+
+PERFECT = {
+    "cell.variation": 0,
+    "cell.stuck_on": 0,
+    "cell.stuck_off": 0,
+    "cell.off_ohms": 1e15,
+    "adc.bits": 16,
+    "weight_bits": 12,
+    "activation_bits": 12,
+}
+
+
+def network():
+    builder = Builder("mixed", seed=3)
+    x = builder.conv(builder.input("x", (2, 20, 7, 7)), 12, 3, pad=1, stride=2)
+    x = builder.conv(builder.layer("relu", x), 6, 2, groups=3)
+    x = builder.conv(x, 4, 3, stride=2, pad=1, groups=2, transposed=True)
+    builder.fc(builder.flatten(x), 30)
+    return builder.build()
+
+
+NETWORK = network()
+INPUTS = {"x": np.random.default_rng(0).standard_normal((2, 20, 7, 7), np.float32)}
+
+
+def outputs(changes, seed=0):
+    keys = {f"crossbar.{key}": value for key, value in (PERFECT | changes).items()}
+    return infer_crossbar(NETWORK, INPUTS, load_chip("crossbar", keys).crossbar, seed=seed)["fc"]
+
+
+def loss(changes):
+    ideal = evaluate(NETWORK, INPUTS)["fc"]
+    return np.linalg.norm(outputs(changes) - ideal) / np.linalg.norm(ideal)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [{}, {"polarity": 1}, {"subtraction": "digital"}, {"cell.bits": 3, "dac.bits": 2}],
+)
+def test_perfect_parts_lose_only_the_rounding(design):
+    assert loss(design) < 0.003
+
+
+@pytest.mark.parametrize(
+    ("key", "mild", "harsh"),
+    [
+        ("adc.bits", 4, 2),
+        ("cell.variation", 0.1, 0.3),
+        ("cell.stuck_on", 0.001, 0.02),
+        ("cell.stuck_off", 0.002, 0.05),
+        ("cell.off_ohms", 1e5, 4e4),
+    ],
+)
+def test_each_fault_costs_more_as_it_grows(key, mild, harsh):
+    assert loss({}) * 2 < loss({key: mild}) < loss({key: harsh})
+
+
+def test_a_finite_on_off_ratio_shrinks_a_product_by_its_inverse():
+    builder = Builder("one", seed=1)
+    builder.fc(builder.input("x", (3, 50)), 9, bias=False)
+    one, inputs = builder.build(), {"x": INPUTS["x"].ravel()[:150].reshape(3, 50)}
+    keys = {f"crossbar.{k}": v for k, v in (PERFECT | {"cell.off_ohms": 4e4}).items()}
+    found = infer_crossbar(one, inputs, load_chip("crossbar", keys).crossbar)["fc"]
+    assert found == pytest.approx(0.75 * evaluate(one, inputs)["fc"], abs=0.2)
+
+
+def test_the_seed_fixes_the_cells():
+    noisy = {"cell.variation": 0.1}
+    assert np.array_equal(outputs(noisy, 1), outputs(noisy, 1))
+    assert not np.array_equal(outputs(noisy, 1), outputs(noisy, 2))

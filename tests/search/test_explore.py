@@ -1,0 +1,97 @@
+import polars as pl
+import pytest
+
+import npulab
+
+FIGURES = ("latency_ns", "energy_nj", "power_w", "area_mm2")
+
+
+def figures(summary):
+    return [summary[key] for key in FIGURES]
+
+
+@pytest.mark.parametrize("objective", ["latency", "energy", "edp"])
+def test_run_reproduces_the_winner(tmp_path, objective):
+    options = {"dataflow": "kcp_ws", "overrides": {"objective": objective}, "out": tmp_path}
+    best = npulab.explore("alexnet", **options).summary["best"]
+    again = npulab.run("alexnet", chip=tmp_path / "best.toml").summary
+    assert best["tiles"] > 0
+    assert again["placement"] == best["placement"]
+    assert figures(again) == pytest.approx(figures(best), rel=1e-12)
+
+
+def test_any_point_is_what_run_gives():
+    points = npulab.explore("resnet18", scenario="embedded").points
+    assert points.filter(pl.col("tiles") > pl.col("grid_side") ** 2).is_empty()
+    for point in points.sample(25, seed=0).to_dicts():
+        keys = {
+            "objective": "edp",
+            "dataflow.mapping": point["dataflow"],
+            "dataflow.pes": point["pes"],
+            "dataflow.l2_size": point["l2_bytes"],
+            "hybrid.digital_share": point["digital_share"],
+            "crossbar.grid_rows": max(point["grid_side"], 1),
+        }
+        again = npulab.run("resnet18", chip="embedded", overrides=keys).summary
+        assert figures(again) == pytest.approx(figures(point))
+
+
+def test_the_files_and_the_verdict(cli, tmp_path):
+    done = cli("explore", "vgg16", "--dataflow", "KCP_WS", "--out", tmp_path, "--json")
+    summary, points = done.json, pl.read_csv(tmp_path / "points.csv")
+    assert summary["points"] == points.height == 7 * 4 * (11 * 24 + 1)
+    assert summary["best"]["edp_nj_ns"] == points["edp_nj_ns"].min()
+    assert summary["verdict"].startswith("RRAM pays here")
+    assert (
+        summary["all_digital"]["tiles"]
+        == 0
+        < summary["best"]["tiles"]
+        < summary["all_rram"]["tiles"]
+    )
+    assert summary["best"]["point"] in pl.read_csv(tmp_path / "pareto.csv")["point"]
+    both = pl.read_csv(tmp_path / "mora/[kcp_ws]vgg16_mora.csv", glob=False)
+    assert (both["DLA latency"] + both["RRAM latency"]).to_numpy() == pytest.approx(
+        points["latency_ns"].to_numpy()
+    )
+
+
+def test_limits_bind(cli):
+    best = npulab.explore("vgg16", dataflow="kcp_ws", max_area_mm2=500, max_power_w=3).summary[
+        "best"
+    ]
+    assert best["area_mm2"] <= 500 and best["power_w"] <= 3
+    done = cli("explore", "lenet", "--dataflow", "rs", "--max-edp", 1)
+    assert done.status == 1 and "No design runs the model within the limits" in done.out
+
+
+def test_a_starting_point_is_the_low_end_of_each_axis(tmp_path):
+    (tmp_path / "hw_config.m").write_text(
+        "pes: 256\ntiles: 12\nglb_size: 6\ndla_bw: 20\nrram_bw: 16"
+    )
+    points = npulab.explore("lenet", dataflow="rs", start=tmp_path / "hw_config.m").points
+    least = points.filter(pl.col("grid_side") > 0)[
+        "pes", "grid_side", "l2_bytes", "digital_gb_per_s"
+    ]
+    assert least.min().row(0) == (256, 12, 6 << 20, 20)
+
+
+def test_several_models_share_the_tiles(tmp_path):
+    models = ["alexnet", "lenet", "vgg16"]
+    best = npulab.explore(models, dataflow="kcp_ws", out=tmp_path).summary["best"]
+    runs = [
+        npulab.run(model, chip=tmp_path / f"best-{number}-{model}.toml").summary
+        for number, model in enumerate(models, 1)
+    ]
+    for key in ("tiles", "latency_ns", "energy_nj"):
+        assert sum(each[key] for each in runs) == pytest.approx(best[key])
+    assert 0 < best["tiles"] <= 24 * 24
+
+
+@pytest.mark.parametrize("scenario", ["embedded", "edge", "cloud"])
+def test_all_nine_real_tables_run(reference, scenario):
+    tables = sorted(reference.glob("mora/data/Mora/model/*/*_mora.csv"))
+    assert len(tables) == 9
+    for table in tables:
+        summary = npulab.explore(table, scenario=scenario, dataflow="yxp_os").summary
+        assert summary["allowed"] == summary["points"]
+        assert summary["best"]["edp_nj_ns"] <= summary["all_digital"]["edp_nj_ns"]
