@@ -1,4 +1,4 @@
-"""Seeded random ONNX graphs over every operator that NVDLA runs, and onnxruntime as their oracle."""
+"""Seeded random ONNX graphs over every operator that NVDLA runs, with onnxruntime as oracle."""
 
 import numpy as np
 import onnx

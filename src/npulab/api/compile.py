@@ -1,7 +1,7 @@
 """`compile`: a model as an NVDLA register trace and, given an input, as a test with data."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -11,13 +11,16 @@ from npulab.api.models import InputValues, ModelSource, Numbers, model_files, re
 from npulab.api.results import Result
 from npulab.chip import DEFAULT_CHIP, ChipSource, load_chip
 from npulab.errors import InputError
-from npulab.files import StrPath
+from npulab.files import Contents, StrPath
 from npulab.network import Network, ShapeOptions, read_network
-from npulab.nvdla.compiler import Fetch, Load, Program, compile_network, nvdla_of
+from npulab.nvdla.compiler import Fetch, Load, Program, nvdla_of
+from npulab.nvdla.deployment import deployed, stages
 from npulab.nvdla.exporting import program_files
 from npulab.nvdla.inference import run_program
 from npulab.result import Source
 from npulab.timeline import Timeline
+
+_FLOW = ("conv", "sdp", "pdp", "cdp")
 
 
 def compile(
@@ -27,6 +30,7 @@ def compile(
     overrides: Mapping[str, Any] | None = None,
     shapes: ShapeOptions | None = None,
     batch: int = 1,
+    cuts: Sequence[str] = (),
     input: InputValues | None = None,
     weights: StrPath | None = None,
     calibration: StrPath | None = None,
@@ -36,57 +40,76 @@ def compile(
     seed: int = 0,
     out: StrPath | None = None,
 ) -> Result:
-    """Compile for one NVDLA core. With `input`, the files also hold data and golden outputs.
+    """Compile for NVDLA. With `input`, the files also hold data and golden outputs.
 
+    Several cores, or `cuts` at the layers that start later stages, give a folder for each stage.
     The options from `input` to `seed` are those of `infer`.
     """
-    resolved, inference = load_chip(chip, overrides), None
+    resolved, subject, ranges = load_chip(chip, overrides), None, None
     nvdla = nvdla_of(resolved)
-    if input is None:
-        if calibration is not None:
-            mend = "add --input FILE, so that the program gets its data"
-            raise InputError("a program without data has no scales", path=calibration, mend=mend)
-        network = read_network(model, shapes=shapes, weights=weights)
-        program = compile_network(network, resolved, batch=batch)
-        files, notes = model_files(model, weights), []
-    else:
+    if input is not None:
         if batch != 1:
             raise InputError("--batch is for timing alone", mend="give the batch with --shape")
         subject = read_subject(
             model, input, shapes=shapes, weights=weights, mean=mean, scale=scale, bgr=bgr, seed=seed
         )
-        network, ranges = subject.network, subject.ranges(nvdla, calibration)
-        program = compile_network(network, resolved, with_values=True, ranges=ranges)
-        inference = run_program(program, network, nvdla, subject.inputs)
-        files, notes = subject.files, subject.notes
-    written = program_files(program, inference)
-    start = min((buffer.address for buffer in program.activations), default=program.end_address)
+        ranges = subject.ranges(nvdla, calibration)
+    elif calibration is not None:
+        mend = "add --input FILE, so that the program gets its data"
+        raise InputError("a program without data has no scales", path=calibration, mend=mend)
+    network = subject.network if subject else read_network(model, shapes=shapes, weights=weights)
+    parts, programs = stages(network, resolved, cuts), []
+    values, files = dict(subject.inputs if subject else {}), dict[str, Contents]()
+    for number, part in enumerate(parts, 1):
+        program = deployed(part, resolved, batch=batch, with_values=bool(subject), ranges=ranges)
+        inference = run_program(program, part, nvdla, values) if subject else None
+        values |= inference.outputs if inference else {}
+        folder = f"stage_{number}/" * (len(parts) > 1)
+        files |= {folder + name: data for name, data in program_files(program, inference).items()}
+        programs.append(program)
     summary = {
         "network": network.name,
         "chip": resolved.name,
         "precision": nvdla.precision,
         "batch": batch,
-        "macs": sum(operation.macs for operation in program.operations),
-        "operations": dict(Counter(operation.engine for operation in program.operations)),
-        "commands": len(program.trace.commands),
-        "weight_bytes": start - program.base_address,
-        "activation_bytes": program.end_address - start,
-        "host_layers": program.host_layers,
-        "host_reasons": program.host_reasons,
-        "transfers": _transfers(program),
-        "files": list(written),
-        "notes": notes,
+        **_totals(programs),
+        "files": list(files),
+        "notes": subject.notes if subject else [],
     }
     result = Result(
         kind="compile",
         summary=summary,
-        tables={"layers": _layers(program), "buffers": _buffers(program)},
-        timeline=_timeline(program, start),
+        tables={"layers": _layers(programs), "buffers": _buffers(programs)},
+        timeline=_timeline(programs),
         chip=resolved,
         source=None if isinstance(model, Network) else Source.of(model),
-        files=written,
+        files=files,
     )
-    return Result.of(result, out=out, inputs=[*files, *chip_files(chip)])
+    inputs = subject.files if subject else model_files(model, weights)
+    return Result.of(result, out=out, inputs=[*inputs, *chip_files(chip)])
+
+
+def _totals(programs: list[Program]) -> dict[str, Any]:
+    operations = [operation for program in programs for operation in program.operations]
+    reasons = {name: why for program in programs for name, why in program.host_reasons.items()}
+    plans = [zip(*program.segments()["DRAM"], strict=True) for program in programs]
+    return {
+        "stages": len(programs),
+        "macs": sum(operation.macs for operation in operations),
+        "operations": dict(Counter(operation.engine for operation in operations)),
+        "commands": sum(len(program.trace.commands) for program in programs),
+        "weight_bytes": sum(
+            b.size for each in programs for b in each.buffers if b.kind == "weight"
+        ),
+        "activation_bytes": sum(max((b.size + at for b, at in plan), default=0) for plan in plans),
+        "host_layers": list(reasons),
+        "host_reasons": reasons,
+        "transfers": [
+            {"stage": number, **transfer}
+            for number, program in enumerate(programs, 1)
+            for transfer in _transfers(program)
+        ],
+    }
 
 
 def _transfers(program: Program) -> list[dict[str, Any]]:
@@ -110,12 +133,14 @@ def _transfers(program: Program) -> list[dict[str, Any]]:
     ]
 
 
-def _layers(program: Program) -> pl.DataFrame:
-    schema = {"layer": pl.String, "engine": pl.String, "fused": pl.String}
+def _layers(programs: list[Program]) -> pl.DataFrame:
+    schema = dict.fromkeys(("layer", "engine", "fused"), pl.String())
     rows = [
-        (op.layer, op.engine, ", ".join(op.fused), op.macs, op.job) for op in program.operations
+        (each.layer, each.engine, ", ".join(each.fused), each.macs, each.job)
+        for program in programs
+        for each in sorted(program.operations, key=lambda op: (op.job, _FLOW.index(op.engine)))
     ]
-    operations = pl.DataFrame(rows, schema | {"macs": pl.Int64, "job": pl.Int64}, orient="row")
+    operations = pl.DataFrame(rows, {**schema, "macs": pl.Int64, "job": pl.Int64}, orient="row")
     return operations.group_by("layer", maintain_order=True).agg(
         engines=pl.col("engine").unique(maintain_order=True).str.join("+"),
         jobs=pl.col("job").n_unique(),
@@ -124,17 +149,27 @@ def _layers(program: Program) -> pl.DataFrame:
     )
 
 
-def _buffers(program: Program) -> pl.DataFrame:
-    schema = {"name": pl.String, "address": pl.Int64, "size_bytes": pl.Int64, "kind": pl.String}
-    schema |= {"first_operation": pl.Int64, "last_operation": pl.Int64}
-    return pl.DataFrame([tuple(buffer) for buffer in program.buffers], schema, orient="row")
-
-
-def _timeline(program: Program, start: int) -> Timeline:
-    """The activations' places in memory, over the operations."""
-    rows = [
-        ("DRAM", b.name, b.address - start, b.size, b.first, b.last + 1)
-        for b in program.activations
+def _buffers(programs: list[Program]) -> pl.DataFrame:
+    columns = [
+        "stage",
+        "name",
+        "address",
+        "size_bytes",
+        "kind",
+        "first_operation",
+        "last_operation",
     ]
-    columns = ["segment", "name", "offset", "size", "start", "end"]
-    return Timeline(tick_ns=1, unit="step", allocations=pl.DataFrame(rows, columns, orient="row"))
+    rows = [(n, *buffer) for n, program in enumerate(programs, 1) for buffer in program.buffers]
+    return pl.DataFrame(rows, columns, orient="row")
+
+
+def _timeline(programs: list[Program]) -> Timeline:
+    """The buffers' places in memory, over the operations."""
+    rows = [
+        (rank, segment, buffer.name, offset, buffer.size, buffer.lower, buffer.upper)
+        for rank, program in enumerate(programs)
+        for segment, placed in program.segments().items()
+        for buffer, offset in zip(*placed, strict=True)
+    ]
+    columns = ["rank", "segment", "name", "offset", "size", "start", "end"]
+    return Timeline(tick_ns=1, unit="tick", allocations=pl.DataFrame(rows, columns, orient="row"))

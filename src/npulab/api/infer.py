@@ -18,7 +18,8 @@ from npulab.execute import Array, evaluate
 from npulab.files import StrPath
 from npulab.network import Network, ShapeOptions, Tensor
 from npulab.nvdla.arithmetic import Machine
-from npulab.nvdla.compiler import compile_network, nvdla_of
+from npulab.nvdla.compiler import nvdla_of
+from npulab.nvdla.deployment import deployed
 from npulab.nvdla.inference import run_program
 from npulab.nvdla.trace import find_trace, read_trace
 from npulab.result import Source, read_result
@@ -65,8 +66,10 @@ def infer(
 
 
 def _chip_of(trace: Path) -> ChipSource:
-    if (trace.parent / "result.json").is_file():
-        saved = read_result(trace.parent)
+    folder = trace.resolve().parent
+    folder = folder.parent if folder.name.startswith("stage_") else folder
+    if (folder / "result.json").is_file():
+        saved = read_result(folder)
         if saved.kind == "compile" and saved.chip:
             return saved.chip
     return "nvdla-small" if trace.suffix.lower() == ".cfg" else DEFAULT_CHIP
@@ -128,7 +131,7 @@ def _compute(subject: Subject, chip: Chip, calibration: StrPath | None, seed: in
             observe(tensor, outputs[tensor.name])
     else:
         nvdla = nvdla_of(chip)
-        program = compile_network(
+        program = deployed(
             network, chip, with_values=True, ranges=subject.ranges(nvdla, calibration)
         )
         outputs = run_program(program, network, nvdla, subject.inputs, observe).outputs

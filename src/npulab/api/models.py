@@ -20,7 +20,7 @@ InputValues = StrPath | Array | Mapping[str, StrPath | Array]
 Numbers = float | Sequence[float]
 
 # An input this many times its calibrated range was most likely preprocessed in another way.
-_SUSPECT_EXCESS = 2.0
+_SUSPECT_EXCESS = 1.5
 
 
 @dataclass
@@ -44,9 +44,7 @@ class Subject:
                 raise InputError("fp16 needs no calibration", path=calibration, mend=mend)
             return None
         if calibration is None:
-            self.notes.append(
-                "Calibrated on this input alone; --calibration takes a folder or a table."
-            )
+            self.notes.append("Calibrated on this input alone; --calibration takes more.")
             return measured_ranges(network, [self.inputs], form.largest)
         self.files.append(calibration)
         if Path(calibration).is_dir():

@@ -7,6 +7,13 @@ import npulab
 from npulab.cli import common, values
 from npulab.units import format_bytes
 
+_MAX_LISTED = 8
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MAX_LISTED
+    return ", ".join(names[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
+
 
 def command(
     model: Annotated[str, typer.Argument(help="A built-in network or a model file.")],
@@ -14,6 +21,7 @@ def command(
     settings: common.SetOption = None,
     shapes: common.ShapeOption = None,
     batch: common.BatchOption = 1,
+    cuts: common.CutOption = None,
     inputs: values.InputOption = None,
     weights: values.WeightsOption = None,
     calibration: values.CalibrationOption = None,
@@ -31,6 +39,7 @@ def command(
         overrides=common.parse_pairs(settings),
         shapes=common.parse_pairs(shapes, "--shape"),
         batch=batch,
+        cuts=cuts or (),
         input=values.parse_inputs(inputs),
         weights=weights,
         calibration=calibration,
@@ -51,7 +60,7 @@ def command(
             "commands": f"{summary['commands']:,}",
             "weights": format_bytes(summary["weight_bytes"]),
             "activations": format_bytes(summary["activation_bytes"]),
-            "files": ", ".join(summary["files"]) if out else "none written; add --out DIR",
+            "files": _listed(summary["files"]) if out else "none written; add --out DIR",
         }
         common.print_facts(
             f"{summary['network']} for {summary['chip']}, {summary['precision']}", facts

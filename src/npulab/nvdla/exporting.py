@@ -49,14 +49,11 @@ def program_files(program: Program, inference: Inference | None) -> dict[str, by
     trace = _with_data(program.trace, inference) if inference else program.trace
     played = _on_interrupt_line(trace) if inference else trace
     small = trace.registers.name == "small"
-    buffers = [planner.Buffer(b.name, b.first, b.last + 1, b.size) for b in program.activations]
-    start = min((buffer.address for buffer in program.activations), default=0)
-    offsets = [buffer.address - start for buffer in program.activations]
     files: dict[str, bytes | str] = {
         "input.txn": txn_text(played),
         "trace.bin": binary_bytes(played),
         "rd_only_var_log": prefetch_list_bytes(program.prefetch),
-        "memory.tracealloc.json": planner.tracealloc_json({"DRAM": (buffers, offsets)}),
+        "memory.tracealloc.json": planner.tracealloc_json(program.segments()),
     }
     if small:
         files["trace.cfg"] = cfg_text(trace)

@@ -12,6 +12,7 @@ from npulab.nvdla.arithmetic import Machine
 from npulab.nvdla.compiler import Fetch, Load, Program
 from npulab.nvdla.compiler.cubes import Storage
 from npulab.nvdla.trace import Block
+from npulab.nvdla.trace.commands import is_cvsram_address
 
 
 @dataclass
@@ -30,13 +31,19 @@ def run_program(
 ) -> Inference:
     """`program` must be compiled with values. `observe` sees each tensor that a layer stores."""
     machine, values = Machine(program.trace, nvdla), dict(inputs)
-    dram, weights = machine.ports[1], program.weight_image()
-    dram.span(program.base_address, program.end_address - program.base_address)
-    dram.span(program.base_address, len(weights))[:] = np.frombuffer(weights, np.uint8)
+    weights = program.weight_blocks()
+    # One extent for the whole program, which would otherwise grow by copying.
+    machine.ports[1].span(program.base_address, program.end_address - program.base_address)
+
+    def span(address: int, size: int) -> Array:
+        return machine.ports[not is_cvsram_address(address)].span(address, size)
 
     def memory(storage: Storage) -> Array:
-        return dram.span(program.addresses[storage], storage.size)
+        return span(program.addresses[storage], storage.size)
 
+    for block in weights:
+        data = np.frombuffer(block.data or b"", np.uint8)
+        span(block.address, len(data))[:] = data
     for position, step in program.host_steps:
         machine.run(position)
         if isinstance(step, Load):
@@ -64,6 +71,5 @@ def run_program(
             for n, each in enumerate(buffers)
         ]
 
-    loaded = [Block(program.base_address, len(weights), "weights.dat", weights)] * bool(weights)
     outputs = {tensor.name: values[tensor.name] for tensor in network.outputs}
-    return Inference(outputs, loaded + blocks("input", "input"), blocks("output", "golden"))
+    return Inference(outputs, weights + blocks("input", "input"), blocks("output", "golden"))

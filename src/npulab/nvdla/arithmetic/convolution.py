@@ -8,13 +8,16 @@ from npulab.chip.nvdla import Nvdla
 from npulab.errors import InputError
 from npulab.execute import sliding_windows
 from npulab.network import Window
+from npulab.nvdla.arithmetic import winograd
 from npulab.nvdla.arithmetic.memory import Ports, check_size
 from npulab.nvdla.arithmetic.numbers import saturate, shift_right
 from npulab.nvdla.arithmetic.pixels import read_image
 from npulab.nvdla.layout import Array, Format, from_atoms
 from npulab.nvdla.trace import Operation, Setting
 
-MAX_OPERATION_MACS = 1 << 38
+Pair = tuple[int, int]
+
+MAX_OPERATION_MACS = 1 << 36
 # Elements of the windows that one matrix product takes.
 _WINDOW_ELEMENTS = 1 << 22
 
@@ -31,32 +34,17 @@ class ConvolutionCore:
         """The accumulators' (batches, kernels, height, width): int64, or float32."""
         cdma, csc = operation["CDMA"], operation["CSC"]
         form = Format.of(self.nvdla, csc["proc_precision"])
-        if csc["conv_mode"]:
-            raise InputError("Winograd convolution is not executed", mend="use direct convolution")
         batches, weights = self._input(cdma, csc, form), self._weights(cdma, csc, form)
         size = csc.size("dataout_height"), csc.size("dataout_width")
         check_size(len(batches), len(weights), *size)
-        if weights.size * prod(size) > MAX_OPERATION_MACS or weights.shape[1] > batches.shape[1]:
-            raise InputError("a convolution's sizes are out of range", mend="check its registers")
-        stride = csc.size("conv_y_stride_ext"), csc.size("conv_x_stride_ext")
-        dilation = csc.size("y_dilation_ext"), csc.size("x_dilation_ext")
-        pads = csc["pad_top"], csc["pad_left"]
-        if csc["datain_format"]:
-            stride, dilation, pads = (stride[0], 1), (1, 1), (pads[0], 0)
-        window = Window((weights.shape[2], weights.shape[3]), stride, (*pads, 0, 0), dilation)
-        fill = (
-            np.array(csc["pad_value"], np.uint16)
-            .astype(f"<u{form.dtype.itemsize}")
-            .view(form.dtype)
-        )
-        images = [_padded(image[: weights.shape[1]], window, size, fill) for image in batches]
+        if len(batches) * weights.size * prod(size) > MAX_OPERATION_MACS:
+            problem = f"a convolution has more than the limit of {MAX_OPERATION_MACS:,} MACs"
+            raise InputError(problem, mend="check its size registers")
+        convolve = _winograd if csc["conv_mode"] else _direct
+        sums = np.array([convolve(image, weights, operation, size, form) for image in batches])
         if form.is_integer:
-            sums = np.array(
-                [_integer_convolution(image, weights, window, size) for image in images]
-            )
             return saturate(shift_right(sums, operation["CACC"]["clip_truncate"]), 32)
-        flush = bool(cdma["nan_to_zero"])
-        return np.array([_fp16(image, weights, window, size, form, flush) for image in images])
+        return sums
 
     def _input(self, cdma: Setting, csc: Setting, form: Format) -> Array:
         """(batches, channels, height, width), after any rows that the last operation left."""
@@ -103,6 +91,8 @@ class ConvolutionCore:
         if stream is None or stream.size != prod(shape):
             stream = self._weight_stream(cdma, form, prod(shape))
         self._kept_weights = stream if csc["skip_weight_rls"] else None
+        if csc["conv_mode"]:
+            return winograd.tile_kernels(stream, shape[0], form)
         if csc["datain_format"] and csc["y_extension"]:
             return _post_extended(stream, shape, 1 << csc["y_extension"], form)
         return form.unpack_weights(stream, shape)
@@ -132,22 +122,46 @@ def _post_extended(stream: Array, shape: tuple[int, ...], rows: int, form: Forma
     return weights
 
 
-def _padded(image: Array, window: Window, size: tuple[int, int], fill: Array) -> Array:
-    """The image with all the padding that its windows reach."""
-    height, width = ((size[n] - 1) * window.stride[n] + window.span[n] for n in (0, 1))
-    check_size(len(image), height, width)
-    padded = np.full((len(image), height, width), fill)
-    inside = padded[:, window.pads[0] :, window.pads[1] :][:, : image.shape[1], : image.shape[2]]
+def _direct(image: Array, weights: Array, operation: Operation, size: Pair, form: Format) -> Array:
+    csc = operation["CSC"]
+    stride = csc.size("conv_y_stride_ext"), csc.size("conv_x_stride_ext")
+    dilation = csc.size("y_dilation_ext"), csc.size("x_dilation_ext")
+    pads = csc["pad_top"], csc["pad_left"]
+    if csc["datain_format"]:  # its columns have become channels
+        stride, dilation, pads = (stride[0], 1), (1, 1), (pads[0], 0)
+    window = Window((weights.shape[2], weights.shape[3]), stride, dilation=dilation)
+    height, width = ((size[n] - 1) * stride[n] + window.span[n] for n in (0, 1))
+    padded = _padded(image[: weights.shape[1]], pads, (height, width), csc["pad_value"])
+    return _multiply(padded, weights, window, size, form, bool(operation["CDMA"]["nan_to_zero"]))
+
+
+def _winograd(
+    image: Array, weights: Array, operation: Operation, size: Pair, form: Format
+) -> Array:
+    cdma = operation["CDMA"]
+    if size[0] % 2 or size[1] % 2:
+        raise InputError("Winograd needs an output of even size", mend="correct the size registers")
+    stride = cdma.size("conv_y_stride"), cdma.size("conv_x_stride")
+    reach = (size[0] + 2) * stride[0], (size[1] + 2) * stride[1]
+    padded = _padded(image, (cdma["pad_top"], cdma["pad_left"]), reach, cdma["pad_value"])
+    tiles = winograd.tile_channels(padded, operation["CSC"], stride, form)
+    halved, flush = (size[0] // 2, size[1] // 2), bool(cdma["nan_to_zero"])
+    return winograd.untiled(_multiply(tiles, weights, Window(), halved, form, flush))
+
+
+def _padded(image: Array, before: Pair, size: Pair, word: int) -> Array:
+    """`size` rows and columns, of which the image starts at `before` and `word` fills the rest."""
+    check_size(len(image), *size)
+    fill = np.array(word, np.uint16).astype(f"<u{image.itemsize}").view(image.dtype)
+    padded = np.full((len(image), *size), fill)
+    inside = padded[:, before[0] :, before[1] :][:, : image.shape[1], : image.shape[2]]
     inside[...] = image[:, : inside.shape[1], : inside.shape[2]]
     return padded
 
 
-def _integer_convolution(
-    image: Array, weights: Array, window: Window, size: tuple[int, int]
-) -> Array:
+def _integer_convolution(image: Array, weights: Array, window: Window, size: Pair) -> Array:
     """Exact, because every partial sum is a whole number that float64 holds."""
-    bare = Window(window.kernel, window.stride, dilation=window.dilation)
-    windows = sliding_windows(image, bare, size).transpose(0, 3, 4, 1, 2)
+    windows = sliding_windows(image, window, size).transpose(0, 3, 4, 1, 2)
     matrix, sums = weights.reshape(len(weights), -1).astype(np.float64), []
     rows = max(1, _WINDOW_ELEMENTS // (matrix.shape[1] * size[1]))
     for first in range(0, size[0], rows):
@@ -156,9 +170,14 @@ def _integer_convolution(
     return np.concatenate(sums, 1).reshape(-1, *size).astype(np.int64)
 
 
-def _fp16(
-    image: Array, weights: Array, window: Window, size: tuple[int, int], form: Format, flush: bool
+def _multiply(
+    image: Array, weights: Array, window: Window, size: Pair, form: Format, flush: bool
 ) -> Array:
+    if len(image) != weights.shape[1]:
+        problem = f"weights of {weights.shape[1]} channels meet an input of {len(image)}"
+        raise InputError(problem, mend="correct the size registers")
+    if form.is_integer:
+        return _integer_convolution(image, weights, window, size)
     from npulab.nvdla.arithmetic.fp16_mac import fp16_convolution
 
     steps, invalid = (*window.stride, *window.dilation), (_is_nan(image), _is_nan(weights))

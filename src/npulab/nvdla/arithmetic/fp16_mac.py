@@ -62,7 +62,7 @@ def _four_terms(digits: Any, first: int, lane: Any, mantissa: Any, place: int) -
 @kernel
 def _accumulate(image: Any, weights: Any, tables: Any, steps: Any, block: int, sums: Any) -> None:
     """`image` is (rows, columns, channels), `weights` (R, S, channels, kernels), both as words."""
-    mantissas, exponents, booth = tables
+    _, exponents, booth = tables
     down, across, row_gap, column_gap = steps
     digits, coarse = np.zeros((block, 8, _LANES), np.int8), np.zeros((block, _LANES), np.int8)
     largest, totals = np.zeros(_LANES, np.int8), np.zeros(_LANES, np.int64)

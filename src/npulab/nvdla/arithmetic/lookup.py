@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npulab.nvdla.arithmetic.numbers import (
+    add,
     fp16_register,
     fp17,
     fp32_register,
@@ -95,10 +96,10 @@ class _Table:
         whole = 1 << self.bits
         if self.unit.unit == "CDP":
             if self.is_float:
-                return fp17(fp17(fp17(high - low) * fp17(steps / whole)) + low)
+                return fp17(add(fp17(fp17(high - low) * fp17(steps / whole)), low))
             return saturate(low + shift_right((high - low) * steps, self.bits), 16)
         if self.is_float:
-            return fp17(fp17(fp17(1 - steps / whole) * low) + fp17(fp17(steps / whole) * high))
+            return fp17(add(fp17(fp17(1 - steps / whole) * low), fp17(fp17(steps / whole) * high)))
         return shift_right(low * (whole - steps) + high * steps, self.bits)
 
     def _beyond(self, side: str, entry: Array, distance: Array) -> Array:
@@ -107,11 +108,9 @@ class _Table:
             self.unit[f"lut_{self.name}_slope_{side}_{part}"] for part in ("scale", "shift")
         )
         if self.is_float:
-            return fp17(fp17(fp17(distance) * fp16_register(scale)) + entry)
-        rise = saturate(
-            shift_right(
-                saturate(distance * signed(scale, 16), 47 if shift > 15 else 64), signed(shift, 5)
-            ),
-            32,
-        )
+            rise = fp17(fp17(distance) * fp16_register(scale))
+            return fp17(add(entry, rise) if self.unit.unit == "SDP" else add(rise, entry))
+        # A left shift must not overflow before the saturation.
+        product = saturate(distance * signed(scale, 16), 47 if signed(shift, 5) < 0 else 64)
+        rise = saturate(shift_right(product, signed(shift, 5)), 32)
         return saturate(entry + rise, 32 if self.unit.unit == "SDP" else 16)

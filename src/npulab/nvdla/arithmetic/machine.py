@@ -1,4 +1,4 @@
-"""Playing a trace's commands. An operation runs as soon as it and those that feed it are enabled."""
+"""Playing a trace's commands. An operation runs once it and those that feed it are enabled."""
 
 import zlib
 from collections import defaultdict, deque

@@ -31,6 +31,24 @@ def convert(values: Array, offset: int, scale: int, shift: int, bits: int) -> Ar
     return saturate(shift_right((values - offset) * signed(scale, 16), shift), bits)
 
 
+def add(a: Array, b: Array) -> Array:
+    """A floating-point sum of zero has the sign of its first term."""
+    total = np.asarray(a + b)
+    return total if total.dtype.kind == "i" else np.where(total == 0, np.copysign(0, a), total)
+
+
+def maximum(a: Array, b: Array) -> Array:
+    """+0 counts as larger than -0."""
+    larger = np.maximum(a, b)
+    if larger.dtype.kind == "i":
+        return np.asarray(larger)
+    return np.where(np.signbit(a) & np.signbit(b), -np.abs(larger), np.abs(larger))
+
+
+def minimum(a: Array, b: Array) -> Array:
+    return -maximum(-a, -b)
+
+
 def widened(values: Array, *, nan_to_zero: bool = False) -> Array:
     """Values from memory as the pipelines hold them. An infinity is only a large number there."""
     if values.dtype.kind != "f":

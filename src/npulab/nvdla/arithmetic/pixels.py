@@ -48,17 +48,18 @@ def read_image(cdma: Setting, ports: Ports, form: Format) -> Array:
         raise InputError(f"there is no pixel format {cdma['pixel_format']}", mend="correct it")
     name = names[cdma["pixel_format"]]
     pixels, bits = _components(cdma, ports, name), 16 if cdma["in_precision"] else 8
+    unsigned = np.dtype(f"<u{form.dtype.itemsize}")
+    if cdma["cvt_en"] and not name.endswith("f"):
+        if cdma["pixel_sign_override"]:
+            pixels -= (pixels >> bits - 1) << bits
+        offsets = [
+            signed(cdma[n], 16) for n in (_MEANS if cdma["mean_format"] else ["cvt_offset"] * 4)
+        ]
+        centred = pixels - np.reshape(offsets[: len(pixels)], (-1, 1, 1))
+        width = 8 * form.dtype.itemsize if form.is_integer else 17
+        pixels = convert(centred, 0, cdma["cvt_scale"], cdma["cvt_truncate"], width)
+        pixels = pixels if form.is_integer else fp16(pixels).view(unsigned).astype(np.int64)
     sides = ((0, 0), (0, 0), (cdma["pad_left"], cdma["pad_right"]))
-    if name.endswith("f") or not cdma["cvt_en"]:
-        padded = np.pad(pixels, sides, constant_values=cdma["pad_value"])
-        return padded.astype(f"<u{form.dtype.itemsize}").view(form.dtype)
-    if cdma["pixel_sign_override"]:
-        pixels -= (pixels >> bits - 1) << bits
-    padded = np.pad(pixels, sides, constant_values=signed(cdma["pad_value"], 16))
-    offsets = _MEANS if cdma["mean_format"] else ("cvt_offset",) * 4
-    width = 8 * form.dtype.itemsize if form.is_integer else 17
-    converted = [
-        convert(plane, signed(cdma[offset], 16), cdma["cvt_scale"], cdma["cvt_truncate"], width)
-        for plane, offset in zip(padded, offsets, strict=False)
-    ]
-    return np.array(converted, form.dtype) if form.is_integer else fp16(np.array(converted))
+    return (
+        np.pad(pixels, sides, constant_values=cdma["pad_value"]).astype(unsigned).view(form.dtype)
+    )

@@ -11,10 +11,13 @@ from npulab.network import Window
 from npulab.nvdla.arithmetic.lookup import Tables, look_up
 from npulab.nvdla.arithmetic.memory import Ports, check_size
 from npulab.nvdla.arithmetic.numbers import (
+    add,
     convert,
     fp16,
     fp17,
     fp17_register,
+    maximum,
+    minimum,
     shift_right,
     signed,
     widened,
@@ -55,7 +58,12 @@ def _average(pdp: Setting, x: Array, form: Format) -> Array:
         return shift_right(shift_right(sums * factors[0], 16) * factors[1], 16).astype(form.dtype)
     sums = x.astype(np.float64)
     for side in ("width", "height"):
-        sums = reduce(lambda total, tap: fp17(total + tap), _taps(pdp, sums, side, 0))
+        taps, inside = _taps(pdp, sums, side, 0), _taps(pdp, np.ones_like(sums[:1], bool), side, 0)
+        sums, begun = taps[0], inside[0]
+        # The order of the terms, and skipping the padding, decide only the sign of a zero.
+        for tap, real in zip(taps[1:], inside[1:], strict=True):
+            total = fp17(add(sums, tap) if side == "width" else add(tap, sums))
+            sums, begun = np.where(real, np.where(begun, total, tap), sums), begun | real
     return fp16(fp17(fp17(sums * fp17_register(factors[0])) * fp17_register(factors[1])))
 
 
@@ -70,7 +78,7 @@ def pool(operation: Operation, nvdla: Nvdla, ports: Ports, cube: Array | None) -
     x = widened(cube, nan_to_zero=bool(pdp["nan_to_zero"]))
     if pdp["pooling_method"]:
         choose, fill = (
-            (np.maximum, x.min()) if pdp["pooling_method"] == 1 else (np.minimum, x.max())
+            (maximum, x.min() - 1) if pdp["pooling_method"] == 1 else (minimum, x.max() + 1)
         )
         for side in ("width", "height"):
             x = reduce(choose, _taps(pdp, x, side, fill))

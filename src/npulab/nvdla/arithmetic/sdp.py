@@ -9,10 +9,13 @@ from npulab.errors import InputError
 from npulab.nvdla.arithmetic.lookup import Tables, look_up
 from npulab.nvdla.arithmetic.memory import Ports
 from npulab.nvdla.arithmetic.numbers import (
+    add,
     convert,
     fp16,
     fp16_register,
     fp32_register,
+    maximum,
+    minimum,
     saturate,
     shift_right,
     signed,
@@ -22,7 +25,7 @@ from npulab.nvdla.layout import Array, Format, from_atoms, round_up
 from npulab.nvdla.trace import Operation
 from npulab.nvdla.trace.operations import SDP_STAGES
 
-_ALU = (np.maximum, np.minimum, np.add, np.not_equal)
+_ALU = (maximum, minimum, add, np.not_equal)
 _COMPARE, _BOTH = 3, 2
 
 

@@ -17,8 +17,8 @@ from npulab.nvdla.compiler.scheduling import Scheduler, Started, share_buffer
 from npulab.nvdla.compiler.target import Target
 from npulab.nvdla.compiler.values import MAX_JOBS, Fetch, HostStep, Load
 from npulab.nvdla.layout import round_up
-from npulab.nvdla.trace import Trace
-from npulab.nvdla.trace.commands import WORD
+from npulab.nvdla.trace import Block, Trace
+from npulab.nvdla.trace.commands import WORD, is_cvsram_address
 
 DRAM_BASE = 0x8000_0000
 
@@ -53,7 +53,7 @@ class Program:
     host_reasons: dict[str, str]  # why each layer is left to the host
     prefetch: list[tuple[int, int]]  # the address and size of each reading of weights
     host_steps: list[tuple[int, HostStep]]  # each with the command that it comes before
-    addresses: dict[Storage, int]
+    addresses: dict[Storage, int]  # in the order of `buffers`
     base_address: int
     end_address: int
 
@@ -61,17 +61,37 @@ class Program:
     def host_layers(self) -> list[str]:
         return list(self.host_reasons)
 
-    @property
-    def activations(self) -> list[ProgramBuffer]:
-        return [buffer for buffer in self.buffers if buffer.kind != "weight"]
+    def segments(self) -> dict[str, tuple[list[planner.Buffer], list[int]]]:
+        """For each memory, its buffers and their offsets. Weights count only in CVSRAM."""
+        pinned = [each for each in self.buffers if is_cvsram_address(each.address)]
+        in_dram = (each for each in self.buffers if not is_cvsram_address(each.address))
+        shared = [each for each in in_dram if each.kind != "weight"]
+        segments = {}
+        for name, buffers in {"DRAM": shared, **({"CVSRAM": pinned} if pinned else {})}.items():
+            start = min((each.address for each in buffers), default=0)
+            always = 0, len(self.operations)
+            segments[name] = (
+                [
+                    planner.Buffer(
+                        b.name, *(always if b.kind == "weight" else (b.first, b.last + 1)), b.size
+                    )
+                    for b in buffers
+                ],
+                [each.address - start for each in buffers],
+            )
+        return segments
 
-    def weight_image(self) -> bytes:
-        """Memory from `base_address` to the end of the weights, if compiled with values."""
-        image = bytearray()
+    def weight_blocks(self) -> list[Block]:
+        """The weights, if compiled with values: one image of those in DRAM, then any in CVSRAM."""
+        image, blocks = bytearray(), list[Block]()
         for storage, address in self.addresses.items():
-            if storage.data is not None:
+            if storage.data is not None and is_cvsram_address(address):
+                name = f"cvsram_weights_{len(blocks)}.dat"
+                blocks.append(Block(address, storage.size, name, storage.data, cvsram=True))
+            elif storage.data is not None:
                 image += bytes(address - self.base_address - len(image)) + storage.data
-        return bytes(image) + bytes(-len(image) % WEIGHT_ALIGNMENT)
+        whole = Block(self.base_address, len(image), "weights.dat", bytes(image))
+        return [whole, *blocks] if image else blocks
 
 
 def compile_network(
@@ -130,7 +150,7 @@ def compile_network(
         values.host_layers,
         [(addresses[s.storage] + s.offset, s.size) for s in spans if isinstance(s, Span)],
         host_steps,
-        addresses,
+        {storage: addresses[storage] for storage in scheduler.lifetimes},
         base_address,
         end,
     )

@@ -39,6 +39,7 @@ class Target:
     format: Format
     bytes_per_cycle: float  # what main memory sustains
     latency: float  # of a read, in cycles
+    row_miss: float  # cycles that the memory loses when an access opens another row
     max_banks: int  # that either data or weights can be given
     max_entries: int  # in one line of input
 
@@ -46,14 +47,20 @@ class Target:
     def of(cls, chip: Chip) -> "Target":
         nvdla, memory = nvdla_of(chip), chip.memory
         rate, latency = memory.bytes_per_cycle or nvdla.port_bytes, float(memory.read_latency)
+        row_miss = 0.0
         if memory.kind == "dram":
             dram, cycle_ns = resolve_dram(memory.dram, chip.dram), 1000 / nvdla.clock_mhz
             peak = dram["channels"] * 64 / (dram["t_burst"] * dram["clock_ns"]) * cycle_ns
             rate, latency = peak * _DRAM_EFFICIENCY, _DRAM_LATENCY_NS / cycle_ns
+            row_miss = (
+                (dram["t_rp"] + dram["t_rcd"]) * dram["clock_ns"] / cycle_ns / dram["channels"]
+            )
         fields = register_map(nvdla.register_map).fields["CDMA"]
         banks, entries = (1 << fields[name].mask.bit_count() for name in ("data_bank", "entries"))
         number_format = Format.of(nvdla, PRECISIONS.index(nvdla.precision))
-        return cls(nvdla, number_format, min(rate, nvdla.port_bytes), latency, banks, entries)
+        return cls(
+            nvdla, number_format, min(rate, nvdla.port_bytes), latency, row_miss, banks, entries
+        )
 
     @property
     def bank_bytes(self) -> int:

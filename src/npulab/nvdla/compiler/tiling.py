@@ -28,6 +28,8 @@ _PROGRAMMING = 250  # from a job's end until the next but one is enabled
 _LEAST_STRIPE = 16  # new weights take this long to reach the MACs
 # Traffic that hides behind the MACs still costs energy and delays other requests.
 _HIDDEN_TRAFFIC_SHARE = 0.1
+# Likewise, each job costs the host an interrupt and lengthens the trace.
+_JOB_PRICE = 100
 
 
 class Problem(NamedTuple):
@@ -64,6 +66,15 @@ class Tiling(NamedTuple):
     strips: int  # side by side
     data_banks: range  # any of these will do; weights get the others
     keeps_weights: bool  # all of a job's weights fit, so the next tile need not read them
+
+
+class _Cycles(NamedTuple):
+    """What an average tile takes, summed over the chunks of kernels."""
+
+    compute: float
+    fetch: float  # until its input is buffered
+    read: float  # of the memory's time, for that input...
+    moved: float  # ...and for its output and SDP's operands
 
 
 def _counts(size: int, least_part: int) -> Iterator[int]:
@@ -124,7 +135,7 @@ class _Chunk:
         self.kernel_bytes = self.depth * taps * form.dtype.itemsize
         self.group_bytes = min(kernels, form.atomic_k) * self.kernel_bytes
         # Totals over all chunks, for one pixel.
-        self.read_bytes = sum(map(form.surfaces, depths)) * form.atom_bytes
+        self.read_surfaces = sum(map(form.surfaces, depths))
         self.steps = taps * sum(
             ceil_div(depth, form.atomic_c) * ceil_div(len(part), form.atomic_k)
             for part, depth in zip(parts, depths, strict=True)
@@ -185,48 +196,57 @@ class _Chunk:
             return
         two_tiles = ceil_div(2 * entries * height, nvdla.cbuf_bank_entries)
 
-        # What an average tile does, summed over the chunks of kernels.
-        tiles = bands * strips * problem.samples
-        final = down.outputs * across.outputs / (bands * strips)
-        pixels = final
-        if problem.pool:
-            pixels = _mean_inputs(down, bands) * _mean_inputs(across, strips)
-        read = height * down.outputs / (tallest * bands) * width * self.read_bytes
-        if tiles == 1 and not problem.starts:
-            read /= self.count  # the input stays buffered
-        pixel_bytes = target.format.surfaces(problem.kernels) * nvdla.atom_bytes
-        moved = (final + pixels * problem.operands) * pixel_bytes
-        stripe = max(pixels, min(_LEAST_STRIPE, target.format.atomic_k))
-        compute = max(stripe * self.steps, pixels * self.drain) + _GAP_BETWEEN_JOBS * self.count
-        rate = target.bytes_per_cycle
-        fetch = (
-            read * max(1 / rate, _FETCH_PER_BEAT / nvdla.port_bytes) + target.latency * self.count
-        )
-        start = fetch / self.count + self.group_bytes / rate
+        tiles, room = bands * strips * problem.samples, nvdla.cbuf_banks
+        compute, fetch, read, moved = self._average_tile(bands, strips, height / tallest * width)
+        # The chunks of a lone tile share its input, which then stays buffered.
+        reuses = tiles == 1 and not problem.starts
+        if reuses:
+            fetch, read = fetch / self.count, read / self.count
+        start = (
+            fetch if reuses else fetch / self.count
+        ) + self.group_bytes / target.bytes_per_cycle
 
-        all_banks, room = self._banks(self.kernels * self.kernel_bytes), nvdla.cbuf_banks
-        two_groups = min(all_banks, self._banks(2 * self.group_bytes))
+        all_banks = self._banks(self.kernels * self.kernel_bytes)
+        two_groups = self._banks(2 * self.group_bytes)
+        if self.count == 1:
+            two_groups = min(two_groups, all_banks)
         for weight_banks in {all_banks, two_groups, self._banks(self.group_bytes)}:
-            keeps = weight_banks == all_banks
-            weights = self.weight_bytes / (tiles if keeps else 1)
-            busy = compute + weights / rate if keeps or weight_banks < two_groups else compute
-            if keeps and tiles * self.count == 1:
-                busy = compute  # its later groups arrive while the first is in use
-            busy = max(busy, (weights + moved) / rate)
-            traffic = (weights + moved + read) / rate
+            keeps = weight_banks >= all_banks
+            weights = self.weight_bytes / (tiles if keeps else 1) / target.bytes_per_cycle
+            # With room for one group alone, the MACs wait while the next is read.
+            busy = compute + weights if weight_banks < two_groups else compute
+            busy, traffic = max(busy, weights + moved), weights + moved + read
             for data_banks in (two_tiles, one_tile):
-                choices = range(
-                    max(data_banks, room - target.max_banks),
-                    min(room - weight_banks, target.max_banks) + 1,
-                )
+                least = max(data_banks, room - target.max_banks)
+                choices = range(least, min(room - weight_banks, target.max_banks) + 1)
                 if not choices:
                     continue
                 each = busy + fetch
                 if data_banks == two_tiles:
                     each = max(busy, traffic, (busy + fetch + _PROGRAMMING * self.count) / 2)
-                cycles = start + (tiles - 1) * each + (each if self.count > 1 else busy)
-                cycles += _HIDDEN_TRAFFIC_SHARE * traffic * tiles
+                last = busy if reuses or self.count == 1 else each
+                cycles = start + (tiles - 1) * each + last
+                cycles += tiles * (_HIDDEN_TRAFFIC_SHARE * traffic + _JOB_PRICE * self.count)
                 yield Tiling(cycles, self.kernels, bands, strips, choices, keeps)
+
+    def _average_tile(self, bands: int, strips: int, inputs_per_row: float) -> _Cycles:
+        problem, target, form = self.problem, self.target, self.target.format
+        down, across = problem.final_axes
+        pixels = final = down.outputs * across.outputs / (bands * strips)
+        if problem.pool:
+            pixels = _mean_inputs(down, bands) * _mean_inputs(across, strips)
+        stripe = max(pixels, min(_LEAST_STRIPE, form.atomic_k))
+        compute = max(stripe * self.steps, pixels * self.drain) + _GAP_BETWEEN_JOBS * self.count
+        atoms = inputs_per_row * down.outputs / bands * self.read_surfaces
+        per_atom = form.atom_bytes / target.bytes_per_cycle
+        # Each surface of a tile lies in DRAM rows of its own.
+        read = atoms * per_atom + self.read_surfaces * target.row_miss
+        moved = (final + pixels * problem.operands) * per_atom + (
+            1 + problem.operands
+        ) * target.row_miss
+        into_buffer = atoms * form.atom_bytes / target.nvdla.port_bytes * _FETCH_PER_BEAT
+        fetch = max(read, into_buffer) + target.latency * self.count
+        return _Cycles(compute, fetch, read, moved * form.surfaces(problem.kernels))
 
 
 def _mean_inputs(axis: Axis, parts: int) -> float:

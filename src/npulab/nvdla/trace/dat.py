@@ -1,11 +1,13 @@
 """The .dat files that traces load: lines of hex bytes, or nv_small's records."""
 
 import re
+from collections.abc import Iterator
 
 from npulab.errors import InputError
 from npulab.files import StrPath, read_text
 
 MAX_DAT_BYTES = 1 << 30
+_BLOCK_BYTES = 1 << 20
 
 _BYTE_LINE = re.compile(r"^[ \t]*(0x.*)$", re.MULTILINE | re.IGNORECASE)
 _RECORD = re.compile(
@@ -47,18 +49,23 @@ def read_dat(path: StrPath, length: int | None = None) -> bytes:
     return data[:length]
 
 
+def _lines(data: bytes) -> Iterator[tuple[int, str]]:
+    """Each run of 32 bytes, with its offset."""
+    for block in range(0, len(data), _BLOCK_BYTES):
+        text = "0x" + data[block : block + _BLOCK_BYTES].hex(" ").replace(" ", " 0x")
+        for start in range(0, len(text), 5 * 32):
+            yield block + start // 5, text[start : start + 5 * 32 - 1]
+
+
 def dat_text(data: bytes) -> str:
     """32 bytes a line, as nvdla/hw's nv_full trace player reads them."""
-    padded = data + bytes(-len(data) % 32)
-    lines = (padded[start : start + 32] for start in range(0, len(padded), 32))
-    return "".join("0x" + line.hex(" ").replace(" ", " 0x") + "\n" for line in lines)
+    return "".join(f"{line}\n" for _, line in _lines(data + bytes(-len(data) % 32)))
 
 
 def dat_records(data: bytes) -> str:
     """Records, as the nv_small and nv_large trace player reads them."""
-    pieces = ((start, data[start : start + 32]) for start in range(0, len(data), 32))
     records = (
-        f"{{offset:{start:#x}, size:{len(piece)}, payload:0x{piece.hex(' ').replace(' ', ' 0x')}}} ,\n"
-        for start, piece in pieces
+        f"{{offset:{start:#x}, size:{len(line) // 5 + 1}, payload:{line}}} ,\n"
+        for start, line in _lines(data)
     )
     return "{\n" + "".join(records) + "}\n"
