@@ -158,7 +158,7 @@ def test_the_pareto_front_is_what_nothing_beats():
     assert sorted(marked.select(COSTS).rows()) == sorted(set(rows) - beaten)
 
 
-LONG = ["sweep", "lenet", "--axis", "dataflow.pes=64..1000", "--set", "dataflow.mapping=kcp_ws"]
+LONG = ["sweep", "lenet", "--axis", "crossbar.adc.count=1..900"]
 
 
 def start(stack, *arguments, **options):
@@ -177,9 +177,7 @@ def wait_for_points(folder, process):
 
 @pytest.fixture(scope="module")
 def local_table():
-    return npulab.sweep("lenet", axes={"dataflow.pes": "64..1000"}, overrides=KCP).files[
-        "summary.csv"
-    ]
+    return npulab.sweep("lenet", axes={"crossbar.adc.count": "1..900"}).files["summary.csv"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])

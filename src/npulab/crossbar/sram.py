@@ -75,4 +75,4 @@ _FIGURES = {
 def sram_figures(node_nm: int, width_bits: int) -> NDArray[np.float64]:
     """Rows of um2, watts reading and watts writing, with a column for each size."""
     width = next((each for each in _WIDTHS if each >= width_bits), _WIDTHS[-1])
-    return np.multiply(_FIGURES[node_nm, width], [[1000], [0.001], [0.001]], dtype=np.float64)
+    return np.multiply(_FIGURES[node_nm, width], [[1e3], [1e-3], [1e-3]], dtype=np.float64)

@@ -129,7 +129,7 @@ def anneal(
     arrays: Records,
     latency_weight: float,
     steps: int,
-    workspace: tuple[Records, Records, Records],
+    workspace: records.Workspace,
     plans: Records,
     walks: Records,
 ) -> None:

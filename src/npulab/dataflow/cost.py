@@ -240,7 +240,7 @@ def cost_mapping(
     nest: Record,
     mapping: Record,
     array: Record,
-    workspace: tuple[Records, Records, Records],
+    workspace: records.Workspace,
     cost: Record,
 ) -> None:
     """Fill in `cost`. If its status is not FITS, only the need that it names is meaningful."""
@@ -290,7 +290,7 @@ def cost_all(
     nests: Records,
     mappings: Records,
     arrays: Records,
-    workspace: tuple[Records, Records, Records],
+    workspace: records.Workspace,
     costs: Records,
 ) -> None:
     """`costs[a, n]` is nest `n`, under mapping `n`, on array `a`."""

@@ -15,7 +15,7 @@ from npulab.dataflow.nests import Workload, workload
 from npulab.dataflow.records import INPUT, OUTPUT, TENSORS, WEIGHT, Record, Records
 from npulab.network import Network
 from npulab.result import ResultData
-from npulab.result.runs import layer_names, no_fit_result, run_result, task_table
+from npulab.result.runs import layer_names, no_fit_summary, run_summary, task_table
 from npulab.timeline import Timeline
 
 MAX_REASONS = 10
@@ -142,37 +142,69 @@ def _counters(layers: pl.DataFrame, start: Any) -> pl.DataFrame:
     )
 
 
+class Run:
+    """A network, ready to run on many arrays that have the same `mapping` and `simd_lanes`."""
+
+    def __init__(self, network: Network, batch: int) -> None:
+        self.network, self.batch, self.work = network, batch, workload(network, batch)
+        self._macs = batch * sum(network.layers[index].macs for index in self.work.nests)
+        self._given: Mapped | None = None
+
+    def mapped(self, chip: Chip) -> Mapped:
+        assert chip.dataflow
+        if self._given:
+            return self._given.on(chip.dataflow)
+        mapped = map_workload(self.network, self.work, chip.dataflow, chip.objective or "latency")
+        self._given = None if any(mapped.searched) else mapped
+        return mapped
+
+    def summary(self, chip: Chip, mapped: Mapped) -> dict[str, Any]:
+        array, costs = chip.dataflow, mapped.costs
+        assert array
+        if costs["status"].any():
+            reasons = misfits(self.network, self.work, mapped, array)
+            return no_fit_summary(self.network, chip, self.batch, reasons)
+        cycles, tick_ns, size = (
+            int(costs["cycles"].sum()),
+            1000 / array.clock_mhz,
+            array.element_bytes,
+        )
+        return run_summary(
+            self.network,
+            chip,
+            batch=self.batch,
+            macs=self._macs,
+            latency_ns=cycles * tick_ns,
+            tick_ns=tick_ns,
+            energy_nj=energy_by_component(costs),
+            area_mm2=area_mm2(array, costs),
+            peak_macs_per_s=peak_macs_per_s(array),
+            peak_bytes_per_s=array.offchip_bandwidth * size * array.clock_mhz * 1e6,
+            host=self.work.host,
+            notes=mapped.notes,
+            cycles=cycles,
+            dram_bytes=int(dram_elements(costs).sum()) * size,
+            l1_bytes=int(costs["l1_needed"].max(initial=0)) * size,
+            l2_bytes=int(costs["l2_used"].max(initial=0)) * size,
+            fused_layers=len(self.work.free),
+        )
+
+
 def run_dataflow(network: Network, chip: Chip, *, batch: int = 1) -> ResultData:
     """Every layer reads its operands from off chip and writes its result there."""
-    array, work = chip.dataflow, workload(network, batch)
-    assert array
-    mapped = map_workload(network, work, array, chip.objective or "latency")
-    if reasons := misfits(network, work, mapped, array):
-        return no_fit_result(network, chip, batch, reasons)
-    layers, end = _layer_table(network, work, mapped, array, batch), mapped.costs["cycles"].cumsum()
-    cycles, tick_ns = int(mapped.costs["cycles"].sum()), 1000 / array.clock_mhz
+    run, array = Run(network, batch), chip.dataflow
+    mapped = run.mapped(chip)
+    summary = run.summary(chip, mapped)
+    if not (array and summary["fits"]):
+        return ResultData(kind="run", summary=summary, chip=chip)
+    layers = _layer_table(network, run.work, mapped, array, batch)
+    end = mapped.costs["cycles"].cumsum()
     start = end - mapped.costs["cycles"]
-    return run_result(
-        network,
-        chip,
-        batch=batch,
-        latency_ns=cycles * tick_ns,
-        energy_nj=energy_by_component(mapped.costs),
-        area_mm2=area_mm2(array, mapped.costs),
-        peak_macs_per_s=peak_macs_per_s(array),
-        peak_bytes_per_s=array.offchip_bandwidth * array.element_bytes * array.clock_mhz * 1e6,
-        host=work.host,
-        notes=mapped.notes,
-        layers=layers,
-        timeline=Timeline(
-            tick_ns=tick_ns,
-            steps=pl.DataFrame({"step": [0], "start": [0], "end": [cycles]}),
-            tasks=task_table(layers, "PE array", start, end),
-            counters=_counters(layers, start),
-        ),
-        cycles=cycles,
-        dram_bytes=int(layers["dram_bytes"].sum()),
-        l1_bytes=int(mapped.costs["l1_needed"].max(initial=0)) * array.element_bytes,
-        l2_bytes=int(mapped.costs["l2_used"].max(initial=0)) * array.element_bytes,
-        fused_layers=len(work.free),
+    timeline = Timeline(
+        tick_ns=1000 / array.clock_mhz,
+        steps=pl.DataFrame({"step": [0], "start": [0], "end": [summary["cycles"]]}),
+        tasks=task_table(layers, "PE array", start, end),
+        counters=_counters(layers, start),
     )
+    tables = {"layers": layers}
+    return ResultData(kind="run", summary=summary, tables=tables, timeline=timeline, chip=chip)

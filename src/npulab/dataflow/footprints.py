@@ -33,7 +33,6 @@ def touched(nest: Record, axis: int, outputs: int, taps: int) -> int:
 
 @inner_kernel
 def footprint(nest: Record, tensor: int, size: Sizes) -> int:
-    count: int
     if tensor == INPUT:
         rows, columns = touched(nest, 0, size[P], size[R]), touched(nest, 1, size[Q], size[S])
         count = size[N] * size[G] * size[C] * rows * columns
@@ -41,7 +40,7 @@ def footprint(nest: Record, tensor: int, size: Sizes) -> int:
         count = nest.weight_tensors * size[G] * size[K] * size[C] * size[R] * size[S]
     else:
         count = size[N] * size[G] * size[K] * size[P] * size[Q]
-    return count
+    return int(count)
 
 
 @inner_kernel

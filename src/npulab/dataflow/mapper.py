@@ -30,10 +30,16 @@ LATENCY_WEIGHT = {"latency": 0.999, "energy": 0.001, "edp": 0.5}
 class Mapped:
     """One entry for each nest of a workload, in its order."""
 
+    nests: Records
     mappings: Records
     costs: Records
     searched: list[bool]
     notes: list[str]
+
+    def on(self, array: Dataflow) -> "Mapped":
+        """The same mappings on another array."""
+        costs = evaluate(self.nests, self.mappings, array_records([array]))[0]
+        return Mapped(self.nests, self.mappings, costs, self.searched, self.notes)
 
 
 def nest_records(nests: Iterable[Nest]) -> Records:
@@ -148,9 +154,11 @@ def map_workload(network: Network, work: Workload, array: Dataflow, objective: s
     mappings = np.array(
         [lowered.mapping if lowered else found[nest] for nest, lowered in pairs], records.MAPPING
     )
+    nests = nest_records(work.nests.values())
     return Mapped(
+        nests,
         mappings,
-        evaluate(nest_records(work.nests.values()), mappings, array_records([array]))[0],
+        evaluate(nests, mappings, array_records([array]))[0],
         [lowered is None for lowered in given],
         [
             f"{note} (layer {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)})."

@@ -4,6 +4,7 @@ Every layer is one loop nest over N (batch), G (groups), K and C (output and inp
 group), R and S (kernel rows and columns), and P and Q (output rows and columns).
 """
 
+import threading
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -120,8 +121,14 @@ RESIDENCY = np.dtype(
 )
 
 MAX_TILES, MAX_PHASES = 4096, 16384
+Workspace = tuple[Records, Records, Records]
+_thread = threading.local()
 
 
-def workspace() -> tuple[Records, Records, Records]:
-    """Scratch memory for one thread's calls of `cost_mapping`."""
-    return np.empty(MAX_TILES, TILE), np.empty(MAX_PHASES, PHASE), np.empty(1, RESIDENCY)
+def workspace() -> Workspace:
+    """This thread's scratch memory for `cost_mapping`."""
+    if not hasattr(_thread, "workspace"):
+        kinds = ((MAX_TILES, TILE), (MAX_PHASES, PHASE), (1, RESIDENCY))
+        _thread.workspace = tuple(np.empty(count, kind) for count, kind in kinds)
+    own: Workspace = _thread.workspace
+    return own

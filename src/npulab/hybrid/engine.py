@@ -19,7 +19,7 @@ from npulab.hybrid.model import Halves, Model
 from npulab.hybrid.placement import Placement, Problem, place
 from npulab.network import Network
 from npulab.result import ResultData
-from npulab.result.runs import layer_names, no_fit_result, run_result, task_table
+from npulab.result.runs import layer_names, no_fit_summary, run_result, task_table
 from npulab.timeline import Timeline
 
 _SIDES = pl.Series(["digital", "rram"])
@@ -139,7 +139,9 @@ def run_hybrid(network: Network, chip: Chip, *, batch: int = 1) -> ResultData:
     reasons = _misfits(model, problem, chosen, crossbar.tile_budget)
     if reasons or math.isinf(chosen.latency_ns):
         reasons += dataflow_engine.misfits(network, model.work, mapped, array)
-        return no_fit_result(network, chip, batch, reasons)
+        return ResultData(
+            kind="run", summary=no_fit_summary(network, chip, batch, reasons), chip=chip
+        )
 
     schedule = _Schedule(model, halves, problem, chosen)
     layers = _layer_table(schedule, mapped, placed)
@@ -152,6 +154,8 @@ def run_hybrid(network: Network, chip: Chip, *, batch: int = 1) -> ResultData:
         network,
         chip,
         batch=batch,
+        layers=layers,
+        timeline=schedule.timeline(layers),
         latency_ns=chosen.latency_ns,
         energy_nj={
             **_prefixed("digital", dataflow_engine.energy_by_component(on_array)),
@@ -167,8 +171,6 @@ def run_hybrid(network: Network, chip: Chip, *, batch: int = 1) -> ResultData:
         peak_bytes_per_s=halves.digital_gb_per_s * 1e9,
         host=model.work.host,
         notes=notes,
-        layers=layers,
-        timeline=schedule.timeline(layers),
         placement=chosen.text,
         optimal=policy.lower() == "optimal" and model.graph.exact,
         tiles=chosen.tiles,

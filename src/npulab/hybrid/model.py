@@ -45,7 +45,7 @@ class Halves(NamedTuple):
         """The ns and nJ of an element going between off-chip memory and the nearest tile."""
         byte_ns = 1 / min(self.digital_gb_per_s, self.crossbar.inter_tile_gbps / 8)
         byte_pj = self.array.costs.dram_pj_per_byte + 8 * self.crossbar.logic.hop_pj_per_bit
-        return np.array([byte_ns, byte_pj / 1000]) * self.array.element_bytes
+        return np.array([each * self.array.element_bytes for each in (byte_ns, byte_pj / 1000)])
 
 
 class Model:

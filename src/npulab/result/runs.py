@@ -38,32 +38,32 @@ def task_table(layers: pl.DataFrame, lane: Any, start: ArrayLike, end: ArrayLike
     )
 
 
-def run_result(
+def run_summary(
     network: Network,
     chip: Chip,
     *,
     batch: int,
+    macs: int,
     latency_ns: float,
+    tick_ns: float,
     energy_nj: Mapping[str, float],
     area_mm2: Mapping[str, float],
     peak_macs_per_s: float,
     peak_bytes_per_s: float | None,
     host: Iterable[int],
     notes: Iterable[str],
-    layers: pl.DataFrame,
-    timeline: Timeline,
     **facts: Any,
-) -> ResultData:
+) -> dict[str, Any]:
     """`energy_nj` and `area_mm2` are by component. `facts` are further keys of the summary."""
-    macs, energy = int(layers["macs"].sum()), float(sum(energy_nj.values()))
+    energy = float(sum(energy_nj.values()))
     per_ns = 1 / latency_ns if latency_ns else 0.0
-    summary = {
+    return {
         "network": network.name,
         "chip": chip.name,
         "engine": chip.engine,
         "batch": batch,
         "fits": True,
-        "cycles": round(latency_ns / timeline.tick_ns),
+        "cycles": round(latency_ns / tick_ns),
         "latency_ns": latency_ns,
         "throughput_per_s": batch * 1e9 * per_ns,
         "energy_nj": energy,
@@ -79,14 +79,21 @@ def run_result(
         **facts,
         "notes": [*notes, *network.annotations.get("notes", ())],
     }
-    tables = {"layers": layers}
+
+
+def run_result(
+    network: Network, chip: Chip, *, layers: pl.DataFrame, timeline: Timeline, **figures: Any
+) -> ResultData:
+    """A run with its tables. `figures` are the other arguments of `run_summary`."""
+    macs, tables = int(layers["macs"].sum()), {"layers": layers}
+    summary = run_summary(network, chip, macs=macs, tick_ns=timeline.tick_ns, **figures)
     return ResultData(kind="run", summary=summary, tables=tables, timeline=timeline, chip=chip)
 
 
-def no_fit_result(network: Network, chip: Chip, batch: int, reasons: list[str]) -> ResultData:
+def no_fit_summary(network: Network, chip: Chip, batch: int, reasons: list[str]) -> dict[str, Any]:
     """A run that cannot happen. It has the usual keys, with no figures."""
     figures = ("cycles", "latency_ns", "throughput_per_s", "energy_nj", "power_w", "area_mm2")
-    summary = {
+    return {
         "network": network.name,
         "chip": chip.name,
         "engine": chip.engine,
@@ -97,4 +104,3 @@ def no_fit_result(network: Network, chip: Chip, batch: int, reasons: list[str]) 
         "host_layers": [],
         "notes": reasons,
     }
-    return ResultData(kind="run", summary=summary, chip=chip)

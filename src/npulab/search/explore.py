@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from npulab.chip import Chip
 from npulab.dataflow.array import area_mm2, array_records, evaluate
-from npulab.dataflow.mapper import SEARCH, map_workload, nest_records
+from npulab.dataflow.mapper import SEARCH, map_workload
 from npulab.dataflow.records import Records
 from npulab.errors import InputError
 from npulab.hybrid.knapsack import DIGITAL, RRAM, Floats
@@ -103,8 +103,8 @@ def _digital_costs(model: Model, halves: list[Halves], objective: str) -> Record
     if arrays[0].mapping == SEARCH:
         found = (map_workload(model.network, model.work, array, objective) for array in arrays)
         return np.stack([each.costs for each in found])
-    mappings = map_workload(model.network, model.work, arrays[0], objective).mappings
-    return evaluate(nest_records(model.work.nests.values()), mappings, array_records(arrays))
+    mapped = map_workload(model.network, model.work, arrays[0], objective)
+    return evaluate(mapped.nests, mapped.mappings, array_records(arrays))
 
 
 def _placements(

@@ -132,7 +132,9 @@ def _read_lists(path: Path) -> dict[str, list[Any]]:
     try:
         document = json.loads(text, object_pairs_hook=tuple)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"this is not JSON: {error}", path=path, mend="mend it") from error
+        raise InputError(
+            f"this is not JSON: {error}", path=path, mend="use no comments or trailing commas"
+        ) from error
     if not isinstance(document, tuple):
         raise InputError("this is not a JSON object", path=path, mend="map each name to a list")
     names = {name.lower(): name for name in DEFAULTS}

@@ -12,6 +12,8 @@ import polars as pl
 
 from npulab.chip import Chip, override
 from npulab.errors import InputError
+from npulab.network import Network
+from npulab.nvdla.workload import Workload
 from npulab.result import ResultData
 from npulab.runner import Failure, stream
 from npulab.search.effective import effective, self_contained
@@ -30,12 +32,23 @@ class Simulation:
     """One input, ready to run on any chip in any process."""
 
     simulate: Callable[..., ResultData]
-    subject: Any
+    subject: Workload
+
+    def _summary(self, chip: Chip, batch: int) -> dict[str, Any]:
+        """A PE array is costed far faster than its tables are built, so those are skipped."""
+        network, *others = self.subject.parts
+        if chip.crossbar or not chip.dataflow or others or not isinstance(network, Network):
+            return self.simulate(self.subject, chip, batch=batch).summary
+        from npulab.dataflow.engine import Run
+
+        key = Run, chip.dataflow.mapping, chip.dataflow.simd_lanes, batch
+        run = self.subject.memo.get(key, lambda: Run(network, batch))
+        return run.summary(chip, run.mapped(chip))
 
     def __call__(self, job: Job) -> Figures:
         """The numbers in a run's summary; if it does not fit, the reason in place of them."""
         started = time.perf_counter()
-        summary = self.simulate(self.subject, job[0], batch=job[1]).summary
+        summary = self._summary(*job)
         if not summary.get("fits", True):
             return {"error": f"Does not fit. {summary['notes'][0]}", "tiles": summary.get("tiles")}
         figures: Figures = {}

@@ -92,15 +92,17 @@ class _Table:
         self.inputs: list[Tensor] = []
         self.results: list[tuple[_Row, Tensor]] = []
         self.notes: list[str] = []
+        self.lines: dict[str, int] = {}  # that made each tensor
 
     def note(self, row: _Row, text: str) -> None:
         self.notes.append(f"{row.path.name}: line {row.line}: {text}; costed as written.")
 
     def emit(self, row: _Row, op: str, inputs: list[Tensor], shape: Shape, **more: Any) -> Tensor:
-        name = f"{op}_{row.line}"
-        name += "_after" * any(layer.name == name for layer in self.layers[-3:])
+        name = f"{op}_{len(self.results) + 1}"
+        name += "_after" * (name in self.lines)
+        self.lines[name] = row.line
         output = Tensor(name, shape, "int8")
-        annotations = {"line": row.line, "row": len(self.results)}
+        annotations = {"line": row.line}
         self.layers.append(
             Layer(name, op, tuple(inputs), (output,), **more, annotations=annotations)
         )
@@ -120,9 +122,9 @@ class _Table:
 
     def expect(self, row: _Row, tensor: Tensor, shape: Shape) -> Tensor:
         """`tensor` with the shape that the row gives it."""
-        if tensor.elements != Tensor("", shape).elements and tensor not in self.inputs:
+        if tensor.elements != Tensor("", shape).elements and tensor.name in self.lines:
             given, wanted = ("x".join(map(str, each[1:] or each)) for each in (tensor.shape, shape))
-            line = tensor.name.split("_")[-1 - tensor.name.endswith("_after")]
+            line = self.lines[tensor.name]
             self.note(row, f"the row takes {wanted}, but line {line} gives {given}")
         return replace(tensor, shape=shape)
 
@@ -137,8 +139,8 @@ class _Table:
         window = Window((kernel, kernel), (stride, stride), (0, 0, overhang, overhang))
         return self.emit(row, "max_pool", [x], (*x.shape[:2], outputs, outputs), window=window)
 
-    def _weight(self, row: _Row, *shape: int) -> Tensor:
-        return Tensor(f"weight_{row.line}", shape, "int8", constant=True)
+    def _weight(self, *shape: int) -> Tensor:
+        return Tensor(f"weight_{len(self.results) + 1}", shape, "int8", constant=True)
 
     def _convolution(self, row: _Row, image: Shape) -> Tensor:
         groups = {"DWCONV": row.ic, "NGCONV": row.apd or 1}.get(row.kind, 1)
@@ -157,10 +159,10 @@ class _Table:
             excess = max(window.span[0] - row.stride, 0)
             window = replace(window, pads=(excess - excess // 2,) * 2 + (excess // 2,) * 2)
             op, size = "conv_transpose", row.fs * row.stride
-            weight = self._weight(row, row.ic, row.oc, row.ks, row.ks)
+            weight = self._weight(row.ic, row.oc, row.ks, row.ks)
         else:
             op, (size, window) = "conv", _same(row.fs, row.ks, row.stride)
-            weight = self._weight(row, row.oc, row.ic // groups, row.ks, row.ks)
+            weight = self._weight(row.oc, row.ic // groups, row.ks, row.ks)
         return self.emit(
             row, op, [x, weight], (1, row.oc, size, size), window=window, groups=groups
         )
@@ -169,7 +171,7 @@ class _Table:
         x = self.source(row, "IDX", (1, row.ic))
         if row.apd >= 2 and len(x.shape) == 4 and x.shape[2] > 1:
             x = self.pool(row, x, row.apd, row.apd)
-        weight = self._weight(row, row.oc, row.ic)
+        weight = self._weight(row.oc, row.ic)
         return self.emit(row, "fc", [self.expect(row, x, (1, row.ic)), weight], (1, row.oc))
 
     def _body(self, row: _Row) -> Tensor:
@@ -190,7 +192,7 @@ class _Table:
             if row.apd:
                 operands.append(self.operand(row, "APD", second))
             else:
-                self.inputs.append(Tensor(f"input_{row.line}", second, "int8"))
+                self.inputs.append(Tensor(f"input_{len(self.results) + 1}", second, "int8"))
                 operands.append(self.inputs[-1])
             return self.emit(row, op, operands, output)
         x = self.operand(row, "IDX", image)

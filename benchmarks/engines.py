@@ -1,0 +1,73 @@
+"""The dataflow and crossbar engines beside MAESTRO's and MNSIM's recorded times.
+
+Run as `python -m benchmarks.engines`, with NPULAB_REFERENCE set.
+"""
+
+import os
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import npulab
+from benchmarks.measure import cpu_seconds, whole_process
+from npulab.chip.dataflow import Dataflow
+from npulab.crossbar.model import area_mm2, place_on_grid
+from npulab.crossbar.stages import stages_of
+from npulab.dataflow import records
+from npulab.dataflow.array import array_records, evaluate
+from npulab.dataflow.mapper import named_mapping, nest_records
+from npulab.dataflow.nests import workload
+from npulab.network import read_network
+from tests.crossbar import mnsim_rows
+
+REFERENCE = Path(os.environ["NPULAB_REFERENCE"])
+
+
+def bulk_layers():
+    network = read_network(REFERENCE / "mora/data/maestro/data/model/Resnet50_model.m")
+    nests = list(workload(network).nests.values())
+    for name in ("xp_ws", "kcp_ws", "yxp_os", "rs"):
+        mappings = np.array([named_mapping(name, nest, 1) for nest in nests], records.MAPPING)
+        for pes in (1024, 16384, 1 << 20):
+            arrays = array_records([Dataflow(pes=pes + extra) for extra in range(200)])
+            seconds = cpu_seconds(partial(evaluate, nest_records(nests), mappings, arrays))
+            print(f"{name}, {pes} PEs: {seconds / len(nests) / len(arrays) * 1e6:.2f} us a layer")
+
+
+def cost_on_crossbars(network, crossbar):
+    area_mm2(crossbar, place_on_grid(stages_of(network), crossbar))
+
+
+def crossbar_networks():
+    times = {"cost model": [], "npulab.run": [], "MNSIM": []}
+    with tempfile.TemporaryDirectory() as folder:
+        for row in mnsim_rows.table(REFERENCE, "totals").drop_nulls("cpu_s_pipe").to_dicts():
+            network = mnsim_rows.network_of(REFERENCE, row["network"])
+            chip = mnsim_rows.chip_of(REFERENCE, row["config"], Path(folder))
+            times["cost model"].append(
+                cpu_seconds(partial(cost_on_crossbars, network, chip.crossbar))
+            )
+            times["npulab.run"].append(cpu_seconds(partial(npulab.run, network, chip=chip)))
+            times["MNSIM"].append(row["cpu_s_pipe"])
+            if row["network"] == "mora_resnet50":
+                print(
+                    "ResNet-50:", {name: f"{each[-1] * 1e3:.2f} ms" for name, each in times.items()}
+                )
+    print(
+        "median:", {name: f"{statistics.median(each) * 1e3:.2f} ms" for name, each in times.items()}
+    )
+
+
+def mapping_search():
+    for model in ("resnet18", REFERENCE / "networks/zigzag/resnet18.onnx", "resnet50", "bert_base"):
+        options = ("--chip", "dataflow", "--set", "dataflow.mapping=search")
+        print(f"search {Path(model).name}: {whole_process('run', model, *options)[0]:.2f} s")
+
+
+if __name__ == "__main__":
+    bulk_layers()
+    crossbar_networks()
+    mapping_search()
