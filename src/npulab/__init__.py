@@ -1,36 +1,52 @@
 """A workbench for neural-network accelerators. Each command is a function of the same name."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from npulab.errors import InputError
 from npulab.version import __version__
 
-# Loaded on first use, so that a command pays only for the libraries that it needs.
-_MODULES = {
-    "Result": "results",
-    "chips": "chips",
-    "compare": "compare",
-    "compile": "compile",
-    "explore": "explore",
-    "infer": "infer",
-    "inspect": "inspect",
-    "load": "results",
-    "plan": "plan",
-    "profile": "profile",
-    "replay": "replay",
-    "run": "run",
-    "sweep": "sweep",
-    "view": "view",
-}
+__all__ = [
+    "InputError",
+    "Result",
+    "__version__",
+    "chips",
+    "compare",
+    "compile",
+    "explore",
+    "infer",
+    "inspect",
+    "load",
+    "plan",
+    "profile",
+    "replay",
+    "run",
+    "sweep",
+    "view",
+]
 
-__all__ = ["InputError", "__version__", *_MODULES]
+if TYPE_CHECKING:
+    from npulab.api.chips import chips
+    from npulab.api.compare import compare
+    from npulab.api.compile import compile
+    from npulab.api.explore import explore
+    from npulab.api.infer import infer
+    from npulab.api.inspect import inspect
+    from npulab.api.plan import plan
+    from npulab.api.profile import profile
+    from npulab.api.replay import replay
+    from npulab.api.results import Result, load
+    from npulab.api.run import run
+    from npulab.api.sweep import sweep
+    from npulab.api.view import view
+else:
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'npulab' has no attribute {name!r}")
-    return getattr(import_module(f"npulab.api.{_MODULES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        """Load a function on first use, so that it pays only for the libraries that it needs."""
+        if name not in __all__:
+            raise AttributeError(f"module 'npulab' has no attribute {name!r}")
+        module = "results" if name in ("Result", "load") else name
+        return getattr(import_module(f"npulab.api.{module}"), name)
 
 
 def __dir__() -> list[str]:

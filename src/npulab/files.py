@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -116,6 +117,15 @@ def _manifest(folder: Path) -> dict[str, str]:
     return written
 
 
+def _swap(staged: Path, folder: Path, names: list[str], stale: list[str]) -> None:
+    # The last file vouches for the others, so a process killed here leaves none to trust.
+    for name in [*stale, names[-1]]:
+        (folder / name).unlink(missing_ok=True)
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (staged / name).replace(folder / name)
+
+
 def write_folder(
     path: StrPath, files: Mapping[str, Contents], *, kind: str, inputs: Iterable[StrPath] = ()
 ) -> None:
@@ -154,9 +164,6 @@ def write_folder(
             if not exists:
                 staged.replace(folder)
                 return
-            # The last file vouches for the others, so an interrupted swap leaves none to trust.
-            for name in [*stale, *list(files)[-1:]]:
-                (folder / name).unlink(missing_ok=True)
-            for name in contents:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (staged / name).replace(folder / name)
+            # Ctrl-C reaches the main thread alone, which waits for the swap on its way out.
+            with ThreadPoolExecutor() as other_thread:
+                other_thread.submit(_swap, staged, folder, list(contents), stale).result()

@@ -2,8 +2,8 @@
 
 import html
 from dataclasses import dataclass, field, fields
-from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from npulab.files import StrPath
 from npulab.result import ResultData, read_result, write_result
@@ -16,7 +16,7 @@ class Result(ResultData):
     inputs: list[StrPath] = field(default_factory=list)  # further files that save() must not touch
 
     @classmethod
-    def of(cls, data: ResultData, *, out: StrPath | None = None, **changes: object) -> "Result":
+    def of(cls, data: ResultData, *, out: StrPath | None = None, **changes: Any) -> "Result":
         """`data` as a public result, saved to `out` if that is given."""
         values = {each.name: getattr(data, each.name) for each in fields(data)}
         result = cls(**values | changes)
@@ -26,8 +26,6 @@ class Result(ResultData):
 
     def report(self) -> str:
         """The report, as one self-contained HTML page."""
-        if not find_spec("npulab.viewer"):
-            return ""
         from npulab.viewer import render_report
 
         return render_report(self)

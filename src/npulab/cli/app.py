@@ -3,7 +3,6 @@
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -43,10 +42,7 @@ def build_app() -> typer.Typer:
     app.callback()(_options)
     for group, names in COMMANDS.items():
         for name in names:
-            if find_spec(f"npulab.cli.{name}"):
-                app.command(name, rich_help_panel=group)(
-                    import_module(f"npulab.cli.{name}").command
-                )
+            app.command(name, rich_help_panel=group)(import_module(f"npulab.cli.{name}").command)
     return app
 
 

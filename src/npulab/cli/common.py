@@ -1,5 +1,6 @@
 """Options and output that the commands share. Nothing heavy is imported here: `--help` loads it."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -79,7 +80,7 @@ def print_table(
     columns = list(zip(headers, *cells, strict=True))
     widths = [max(map(len, column)) for column in columns]
     right = [
-        index > 0 and all(cell[:1] in "0123456789+-" for cell in column[1:])
+        index > 0 and all(re.match(r"[+-]?\d|$", cell) for cell in column[1:])
         for index, column in enumerate(columns)
     ]
 

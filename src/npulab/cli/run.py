@@ -49,12 +49,13 @@ def _print_facts(summary: Mapping[str, Any]) -> None:
     if summary["cycles"] is None:
         common.print_facts(title, {"fits": "no"})
         return
+    macs, energy = format_count(summary["macs"]), format_nj(summary["energy_nj"])
     facts = {
         "latency": f"{format_ns(summary['latency_ns'])} ({summary['cycles']:,} cycles)",
         "throughput": f"{summary['throughput_per_s']:,.1f} inputs a second",
-        "MAC utilisation": f"{summary['mac_utilisation']:.1%} ({format_count(summary['macs'])} MACs)",
+        "MAC utilisation": f"{summary['mac_utilisation']:.1%} ({macs} MACs)",
         **(_nvdla_facts(summary) if summary["engine"] == "nvdla" else {}),
-        "energy": f"{format_nj(summary['energy_nj'])}: {_shares(summary['energy_by_component_nj'])}",
+        "energy": f"{energy}: {_shares(summary['energy_by_component_nj'])}",
         "power": f"{summary['power_w']:.3g} W",
         "area": f"{summary['area_mm2']:.3g} mm2",
     }
@@ -100,13 +101,17 @@ def _print_layers(layers: Any, every: bool) -> None:
             common.print_notes([f"// {name}", *mapping.splitlines()])
 
 
+def _as_typed(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else "true" if value is True else str(value)
+
+
 def _print_advice(advice: list[dict[str, Any]]) -> None:
     rows = [
         [
             each["change"],
             f"{each['speedup']:.2f}x",
             format_ns(each["latency_ns"]),
-            " ".join(f"--set {key}={str(value).lower()}" for key, value in each["set"].items()),
+            " ".join(f"--set {key}={_as_typed(value)}" for key, value in each["set"].items()),
         ]
         for each in advice
     ]

@@ -42,7 +42,8 @@ ACCESS = record("time line sectors kind token client")
 # A cache or scratchpad, or the front of main memory, with its queue of accesses.
 NODE = record(
     "queue queue_mask head tail free below "
-    "line_bits sets set_mask first_set first_client_set first_bucket bucket_mask first_line line_count "
+    "line_bits sets set_mask first_set first_client_set first_bucket bucket_mask "
+    "first_line line_count "
     "interval miss_latency hit_latency fill_latency mshrs targets write_buffers "
     "write_through prefetched_only exclusive evicts_clean empties "
     "first_fill fills first_write writes flushed "

@@ -23,7 +23,7 @@ def moments(each: list[Moment]) -> Cycles:
 
 
 def when(marks: Cycles, moment: Cycles) -> Cycles:
-    return marks[moment[0]] + moment[1]
+    return np.asarray(marks[moment[0]] + moment[1])
 
 
 def _take(amount: Cycles, *pools: Cycles) -> list[Cycles]:

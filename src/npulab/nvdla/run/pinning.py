@@ -118,7 +118,7 @@ def choose(program: Program, tensors: Sequence[Tensor], cvsram: Cvsram) -> list[
 
 
 def rewrite(trace: Trace, moves: Sequence[tuple[Tensor, int]]) -> Trace:
-    """The trace with each tensor at its new address in CVSRAM, along with any data loaded for it."""
+    """The trace with each tensor at its new address in CVSRAM, with any data loaded for it."""
     commands, blocks = list(trace.commands), list(trace.blocks)
     for tensor, address in moves:
         low, size = tensor.low, tensor.size
@@ -151,7 +151,7 @@ def check_capacity(tensors: Sequence[Tensor], cvsram: Cvsram, trace: Trace) -> N
 
 
 def loading_trace(moves: Sequence[tuple[int, int, int]], atom_bytes: int) -> Trace:
-    """BDMA copying each (source, target, size) from DRAM to CVSRAM: what pinned weights cost once."""
+    """BDMA copying each (source, target, size) from DRAM to CVSRAM: the cost of pinning."""
     registers = register_map()
     trace, status = Trace(registers), registers.offset("GLB.S_INTR_STATUS")
     done = 1 << INTERRUPT_BITS["BDMA"]

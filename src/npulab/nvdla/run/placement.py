@@ -58,7 +58,8 @@ def place(stages: Sequence[Stage], *, chained: bool, alike: bool, copies: bool) 
         return Placement([stage.program], [stage.prefetch_list], [[0] * len(stage.tensors)], 0, 0)
     programs, prefetches, shifts = [], [], []
     outputs: list[tuple[Tensor, int]] = []
-    end, copied = 0, []
+    copied: list[int] = []
+    end = 0
     for stage in stages:
         in_dram = [tensor for tensor in stage.tensors if tensor.port == layout.DBB]
         low = min((tensor.low for tensor in in_dram), default=end)

@@ -17,9 +17,9 @@ from npulab.nvdla.run.playing import Played, Schedule, play
 from npulab.nvdla.run.scheduling import play_best
 from npulab.nvdla.run.stages import stage_of_trace
 from npulab.nvdla.run.timelines import timeline_of
-from npulab.nvdla.workload import Workload
 from npulab.nvdla.timing import layout
 from npulab.nvdla.timing.simulation import Run
+from npulab.nvdla.workload import Workload
 from npulab.result import ResultData
 from npulab.result.runs import run_result
 
@@ -150,7 +150,7 @@ def run_nvdla(workload: Workload, chip: Chip, *, batch: int = 1, logs: bool = Fa
     cvsram_bytes = chip.cvsram.size or facts["cvsram_bytes_used"]
     energy, layers = _energy(played, layer_table(played, chip, core), chip, core, cvsram_bytes)
     peak_cycles = float((layers["mac_utilisation"] * layers["cycles"]).sum())
-    each_cycle = layers["macs"].sum() / peak_cycles if peak_cycles else 0
+    each_cycle = int(layers["macs"].sum()) / peak_cycles if peak_cycles else 0
     each_cycle = each_cycle or macs_a_cycle(core, core.precision == "int8")
     by_cause = layers.select(CAUSE_COLUMNS).to_numpy().sum(axis=0, dtype=np.int64)
     by_cause[-1] += sum(facts["core_cycles"]) - by_cause.sum()  # of a trace without operations

@@ -12,8 +12,8 @@ from npulab.errors import InputError, suggest
 from npulab.network import Network
 from npulab.nvdla.run.playing import Played, Schedule, play
 from npulab.nvdla.run.stages import Stage, stage_of
-from npulab.nvdla.workload import Workload
 from npulab.nvdla.timing.simulation import Run
+from npulab.nvdla.workload import Workload
 
 # Inputs that one program handles, where that saves reading weights: a stripe's worth.
 _INPUTS_AT_ONCE = 16
@@ -70,7 +70,8 @@ def balanced_cuts(cycles: Sequence[int], allowed: Sequence[int], count: int) -> 
     totals = np.array([0, *accumulate(cycles)])[positions]
 
     def cuts_within(limit: int) -> list[int] | None:
-        cuts, at = [], 0
+        cuts: list[int] = []
+        at = 0
         for _ in range(count):
             at = int(np.searchsorted(totals, totals[at] + limit, side="right")) - 1
             if at == len(positions) - 1:

@@ -66,7 +66,7 @@ def compiled_tensors(program: Program, buffers: Sequence[ProgramBuffer]) -> list
 
 
 def _pieces_touched(uses: list[Use], atom_bytes: int) -> tuple[list[Any], int]:
-    """Cut memory wherever a request starts or ends. Returns each stream's pieces, and their count."""
+    """Cut memory where requests start and end. Returns each stream's pieces, and their count."""
     spans = []
     for _, stream in uses:
         starts = stream.requests["address"]

@@ -79,7 +79,8 @@ def _tasks_and_transfers(played: Played, core: Nvdla) -> tuple[pl.DataFrame, pl.
 
 def _allocations(played: Played) -> pl.DataFrame:
     """The memory of each stage's first run. Weights are there for the whole run."""
-    rows, seen = [], set()
+    rows = []
+    seen: set[int] = set()
     for run in sorted(played.kept, key=lambda run: run.start):
         number = run.run.program
         if number in seen or (seen and played.schedule.kind in ("single", "data-parallel")):

@@ -214,7 +214,8 @@ class ConvolutionPipeline:
         if needed > capacity or not ends[-1] or len(ends) != groups:
             raise InputError(
                 f"the convolution must hold {needed} bytes of weights for "
-                f"{job.operation['CSC'].size('weight_kernel')} kernels, and its banks hold {capacity}",
+                f"{job.operation['CSC'].size('weight_kernel')} kernels, "
+                f"and its banks hold {capacity}",
                 mend="check CDMA's weight registers against CSC's, and its weight banks",
             )
         # A group is released once its last weights are in the MAC array, a pass ahead of their use.

@@ -99,8 +99,8 @@ CHANNEL = record(
 # A read or write client, and the transaction of at most eight atoms that it will make next.
 CLIENT = record(
     "row last clock sent at address atoms port ends_row "
-    "requested slots requests received taken_at lead writing_from written_at beats first_slot last_slot "
-    "depth ahead contexts latency",
+    "requested slots requests received taken_at lead writing_from written_at beats "
+    "first_slot last_slot depth ahead contexts latency",
     slot_ends=(np.int64, (256,)),
     request_ends=(np.int64, (256,)),
     beat_times=(np.int64, (16,)),

@@ -12,12 +12,13 @@ _AVERAGE = 0
 
 
 def _splits(pdp: Setting) -> list[tuple[int, int, int, int]]:
-    """For each strip of a wide input: its first input column and width, then those of the output."""
+    """For each strip of a wide input: the first column and width of input, then of output."""
     count = pdp.size("split_num")
     if count == 1:
         return [(0, pdp.size("cube_in_width"), 0, pdp.size("cube_out_width"))]
     overlap = pdp["kernel_width"] - pdp["kernel_stride_width"]
-    splits, read, written = [], 0, 0
+    splits: list[tuple[int, int, int, int]] = []
+    read = written = 0
     for part in ["first", *["mid"] * (count - 2), "last"]:
         width, out_width = (
             pdp.size(f"partial_width_in_{part}"),

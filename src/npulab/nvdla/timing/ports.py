@@ -205,7 +205,7 @@ def _write_to_buffer(reader: Record, request: Record, slot: Record, time: int) -
 def deliver(
     core: Record, port: Record, index: int, ready: int, time: int, requests: Records, marks: Marks
 ) -> None:
-    """Hand a line to its client, from `time` on. CDMA has no latency FIFO, and holds the port up."""
+    """Hand a line to its client, from `time` on. CDMA has no latency FIFO, so it blocks."""
     slot = port.slots[index]
     reader, channel = core.readers[slot.client], core.channels[slot.client]
     # A responder's first cycle is the port's own, so that ideal memory keeps nobody waiting.

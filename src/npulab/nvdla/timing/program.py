@@ -1,5 +1,6 @@
 """From a trace to the tables that a core plays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 
@@ -92,7 +93,9 @@ def _add_jobs(rows: Rows, jobs: list[Job]) -> None:
             raise error.within(rows.trace.path, rows.trace.place(job.operation.command)) from error
 
 
-def _joined(lists: list[list[bytes]], dtype: np.dtype[np.void]) -> tuple[Records, list[int]]:
+def _joined(
+    lists: Sequence[Sequence[bytes | memoryview]], dtype: np.dtype[np.void]
+) -> tuple[Records, list[int]]:
     sizes = (sum(map(len, pieces)) // dtype.itemsize for pieces in lists)
     joined = bytearray().join(piece for pieces in lists for piece in pieces)
     return np.frombuffer(joined, dtype), list(accumulate(sizes, initial=0))

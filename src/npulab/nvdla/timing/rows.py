@@ -132,7 +132,7 @@ def grid(base: ArrayLike, *axes: tuple[int, int]) -> Any:
 
 def requests(addresses: ArrayLike, atoms: ArrayLike, **columns: ArrayLike) -> Records:
     """Rows of `layout.REQUEST`, from arrays that broadcast together. Empty ones are dropped."""
-    rows = np.zeros(np.shape(addresses), layout.REQUEST)
+    rows: Records = np.zeros(np.shape(addresses), layout.REQUEST)
     rows["address"], rows["atoms"] = addresses, atoms
     for name, values in columns.items():
         rows[name] = values

@@ -138,7 +138,11 @@ def add_sdp(rows: Rows, job: Job, convolution: Job | None) -> None:
     emit = 0 if compares else 2 if widens else 1
     if job.feeds:
         room = delays.SDP_TO_PDP_ATOMS + depth // cycles
-        output = {"target": layout.SDP_TO_PDP, "latency": depth + cycles - 1, "room": room}
+        output: dict[str, Any] = {
+            "target": layout.SDP_TO_PDP,
+            "latency": depth + cycles - 1,
+            "room": room,
+        }
     else:
         output = dma.to_memory(layout.SDP, depth + cycles - 1, depth // cycles * emit)
 

@@ -15,6 +15,7 @@ from npulab.memory.building import build, set_responder
 from npulab.memory.state import NEVER, NONE, Record, Records
 from npulab.nvdla.timing import delays, layout, machine
 from npulab.nvdla.timing.program import Program
+from npulab.nvdla.timing.rows import Job
 from npulab.nvdla.trace import INTERRUPT_BITS
 
 MAX_CYCLES = 1 << 37
@@ -202,6 +203,22 @@ class Simulation:
             self.tables.marks[run.core, self.tables.interrupts[host["next"][bit]]["mark"]] == NEVER
         )
 
+    def _check_groups(self, run: Run) -> None:
+        """The hardware ignores writes to a register group whose operation has not finished."""
+        program, marks = self.programs[run.program], self.tables.marks[run.core]
+        holders: dict[tuple[str, int], Job] = {}
+        for job in (job for job in program.jobs if job.operation.engine != "bdma"):
+            key = job.operation.engine, job.operation.group
+            if key in holders and marks[job.enabled.mark] < marks[holders[key].worked.mark]:
+                earlier = program.trace.place(holders[key].operation.command)
+                raise program.trace.error(
+                    job.operation.command,
+                    f"this enables {key[0]}'s register group {key[1]} while the operation of "
+                    f"{earlier} still runs on it",
+                    "wait for that operation's interrupt first",
+                )
+            holders[key] = job
+
     def _tidy(self) -> None:
         """Empty the log, and make the traffic buckets longer until they reach the present."""
         control, traffic = self.tables.control[0], self.cores["ports"]["traffic"]
@@ -244,6 +261,7 @@ class Simulation:
                     end = int(self.cores[number]["host"][0]["clock"]) + self.nvdla.tail_cycles
                     ends[index] = queue.free = end
                     queue.running = None
+                    self._check_groups(runs[index])
                     yield Finished(runs[index], start, end, self.tables.marks[number].copy())
             control["finished"] = 0
         # Writes that are still on their way cost energy too.

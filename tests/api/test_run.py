@@ -1,0 +1,89 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+import npulab
+from npulab.network import BUILT_IN
+
+KEYS = "cycles latency_ns throughput_per_s energy_nj power_w area_mm2"
+KEYS += " read_beats write_beats memory_cycles"
+LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
+
+
+def assert_runs(model, **options):
+    summary = npulab.run(model, **options).summary
+    assert all(summary[key] > 0 for key in KEYS.split())
+    assert 0 < summary["mac_utilisation"] <= 1
+    assert summary["macs"] <= npulab.inspect(model, **options).summary["macs"]
+
+
+@pytest.mark.parametrize("model", [*BUILT_IN, *LIGHT], ids=lambda model: Path(model).stem)
+def test_built_in_networks_and_onnxs_light_models_run(model):
+    assert_runs(model)
+
+
+def test_reference_networks_run(reference):
+    models = [*reference.glob("networks/zigzag/*.onnx"), *reference.glob("nvdla/**/*.prototxt")]
+    assert len(models) > 20
+    for model in [*models, reference / "networks/stream/fsrcnn.onnx"]:
+        if model.name == "lenet_train_test.prototxt":
+            with pytest.raises(npulab.InputError, match="Add --shape data="):
+                npulab.run(model)
+            assert_runs(model, shapes={"data": "1x1x28x28"})
+        else:
+            assert_runs(model)
+
+
+def test_a_compiled_trace_takes_as_long_as_its_model(tmp_path):
+    npulab.compile("lenet", out=tmp_path)
+    cycles = npulab.run("lenet").summary["cycles"]
+    for name in ("input.txn", "trace.bin", "."):
+        assert npulab.run(tmp_path / name).summary["cycles"] == cycles
+
+
+def test_the_command_prints_a_table_and_names_host_layers(cli):
+    finished = cli("run", next(path for path in LIGHT if "squeezenet" in path.name), "--advise")
+    assert finished.status == 0
+    for text in (
+        "squeezenet on nvdla-full",
+        "MAC utilisation",
+        "bottleneck",
+        "What would help",
+        "not counted",
+    ):
+        assert text in finished.out
+
+
+def test_the_command_saves_the_result_and_its_logs(cli, tmp_path):
+    summary = cli("run", "lenet", "--json", "--logs", "--out", tmp_path).json
+    assert len((tmp_path / "VP_mem_rd").read_text().split()) == summary["read_beats"]
+    assert npulab.load(tmp_path).summary == summary
+    assert npulab.replay(tmp_path / "VP_mem_rd_wr").summary["writes"] == summary["write_beats"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["resnet-50"], "Did you mean resnet50?"),
+        (["lenet", "--chip", "nvdla-ful"], "Did you mean 'nvdla-full'?"),
+        (["lenet", "--set", "cores"], "'cores' is not NAME=VALUE"),
+        (["lenet", "--batch", "0"], "--batch: 0 is out of range"),
+        (["missing.txn"], "missing.txn: cannot be read: No such file"),
+        (["lenet", "lenet", "--chip", "dataflow"], "need an NVDLA"),
+    ],
+)
+def test_bad_input_ends_with_one_line_and_status_two(cli, arguments, message):
+    finished = cli("run", *arguments, "--json")
+    assert (finished.status, finished.out, finished.err.count("\n")) == (2, "", 1)
+    assert message in finished.err
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, npulab.cli.app as a; a.build_app(); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not {"numba", "numpy", "onnx", "polars"} & set(loaded.stdout.split())

@@ -1,0 +1,61 @@
+"""The manual and the examples do what they say."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from npulab.cli.app import build_app
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def run_beside_examples(command, folder):
+    if not (folder / "examples").exists():
+        shutil.copytree(ROOT / "examples", folder / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "BROWSER": "true"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command[-1]}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_commands_work(page, tmp_path):
+    # The README's two set-up commands are what runs these tests.
+    for block in (block for block in blocks(page, "sh") if "-m venv" not in block):
+        run_beside_examples(["bash", "-euo", "pipefail", "-c", block], tmp_path)
+    if code := "\n".join(blocks(page, "python")):
+        run_beside_examples([sys.executable, "-c", code], tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_names_only_real_options_and_files(page):
+    commands = typer.main.get_command(build_app()).commands
+    for name, rest in re.findall(r"npulab (\w+) ([^`\n|]*)", page.read_text()):
+        if name in commands:
+            known = {option for each in commands[name].params for option in each.opts}
+            assert set(re.findall(r"--[\w-]+", rest)) <= known | {"--help"}
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+def test_an_example_runs(example, tmp_path):
+    assert run_beside_examples([sys.executable, f"examples/{example.name}"], tmp_path).strip()
+
+
+def test_the_chip_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "write_chips.py"))["page"]()
+    assert page == (ROOT / "docs" / "chips.md").read_text(), "run python docs/write_chips.py"
