@@ -54,7 +54,8 @@ class Tracealloc:
     evidence: str
 
 
-def read_tracealloc(path: StrPath, lifetimes: Lifetimes | None = None) -> Tracealloc:
+def read_as_written(path: StrPath) -> tuple[list[Layout], Lifetimes | None]:
+    """Each segment, and how the file says that its lifetimes end."""
     try:
         file = msgspec.json.decode(read_text(path), type=_File)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -66,9 +67,13 @@ def read_tracealloc(path: StrPath, lifetimes: Lifetimes | None = None) -> Tracea
         while name in layouts:
             name = f"{name} ({index + 1})"
         layouts[name] = _layout(name, segment, f"$.segments[{index}]", path)
-    written = list(layouts.values())
+    return list(layouts.values()), file.lifetimes
+
+
+def read_tracealloc(path: StrPath, lifetimes: Lifetimes | None = None) -> Tracealloc:
+    written, own_word = read_as_written(path)
     longer = [replace(layout, upper=layout.upper + 1) for layout in written]
-    if stated := lifetimes or file.lifetimes:
+    if stated := lifetimes or own_word:
         evidence = "as asked" if lifetimes else "the file says so"
         return Tracealloc(longer if stated == "inclusive" else written, stated, evidence)
     momentary = any(((each.lower == each.upper) & (each.size > 0)).any() for each in written)

@@ -1,0 +1,82 @@
+// The command that compiles a model through npulab.
+
+const { execFile } = require("node:child_process");
+const { existsSync } = require("node:fs");
+const { rm } = require("node:fs/promises");
+const { join, parse } = require("node:path");
+const vscode = require("vscode");
+
+const SUFFIXES = ["onnx", "prototxt", "tflite", "circle"];
+
+async function chooseModel() {
+  const found = await vscode.workspace.findFiles(`**/*.{${SUFFIXES}}`, undefined, 200);
+  if (!found.length)
+    return (await vscode.window.showOpenDialog({ filters: { Models: SUFFIXES } }))?.[0];
+  const choices = found.map((uri) => ({ label: vscode.workspace.asRelativePath(uri), uri }));
+  return (await vscode.window.showQuickPick(choices, { title: "The model to compile" }))?.uri;
+}
+
+/** Run npulab, with no shell. @param {vscode.Uri} model @param {string} out @param {vscode.CancellationToken} token
+ * @returns {Promise<void>} */
+function run(model, out, token) {
+  const settings = vscode.workspace.getConfiguration("npulab", model);
+  const program = settings.get("executable", "npulab");
+  const cwd = vscode.workspace.getWorkspaceFolder(model)?.uri.fsPath;
+  const words = [
+    "compile",
+    model.fsPath,
+    `--chip=${settings.get("chip")}`,
+    `--out=${out}`,
+    "--json",
+  ];
+  return new Promise((resolve, reject) => {
+    const child = execFile(program, words, { cwd }, (error, _, stderr) => {
+      if (!error) resolve();
+      else if (error.code === "ENOENT")
+        reject(Error(`${program} was not found. Install npulab, or set npulab.executable.`));
+      else reject(Error(stderr.trim().split("\n").pop() || "Compiling stopped."));
+    });
+    token.onCancellationRequested(() => child.kill("SIGINT"));
+  });
+}
+
+/** @param {vscode.Uri} [given] */
+async function compile(given) {
+  const model = given ?? (await chooseModel());
+  if (!model) return;
+  const { dir, name, base } = parse(model.fsPath);
+  const out = join(dir, `${name}.npulab`);
+  const options = await vscode.window.showQuickPick(
+    [{ label: "Write the allocation trace", picked: true }],
+    {
+      canPickMany: true,
+      title: `Compile ${base} into ${name}.npulab`,
+    },
+  );
+  if (!options) return;
+  try {
+    const progress = {
+      location: vscode.ProgressLocation.Notification,
+      title: "Compiling with npulab",
+      cancellable: true,
+    };
+    await vscode.window.withProgress(progress, (_, token) => run(model, out, token));
+    const trace = join(out, "memory.tracealloc.json");
+    if (!options.length) await rm(trace, { force: true });
+    if (existsSync(trace))
+      await vscode.commands.executeCommand(
+        "vscode.openWith",
+        vscode.Uri.file(trace),
+        "npulab.memoryMap",
+      );
+    else vscode.window.showInformationMessage("Compiled into the folder beside the model.");
+  } catch (error) {
+    // A modal message shows names as plain text, where a notification would follow links in them.
+    vscode.window.showErrorMessage("npulab could not compile the model.", {
+      modal: true,
+      detail: error instanceof Error ? error.message : "",
+    });
+  }
+}
+
+module.exports = { compile };

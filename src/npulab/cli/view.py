@@ -1,0 +1,28 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import npulab
+from npulab.cli import common
+
+
+def command(
+    path: Annotated[Path, typer.Argument(help="A saved result or a *.tracealloc.json.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="PAGE.html", help="Write the page here; FILE.pftrace for Perfetto."),
+    ] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Open a result's report, or an allocation trace's memory map, in a browser."""
+    summary = npulab.view(path, out=out).summary
+    if as_json:
+        common.print_json(summary)
+    if out is None:
+        print(
+            f"{'Opened' if summary['opened'] else 'No browser was found; open'} {summary['page']}",
+            file=sys.stderr,
+        )
+    common.print_saved(out)

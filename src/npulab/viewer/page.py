@@ -1,0 +1,85 @@
+"""Putting a page together. web/report.js draws it from the description embedded here."""
+
+import base64
+import functools
+import html
+import re
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from npulab.version import __version__
+
+Section = dict[str, Any]
+"""The keys are those of `Section` in web/report.js."""
+
+_WEB = Path(__file__).with_name("web")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+)
+
+
+@dataclass
+class Page:
+    title: str
+    subtitle: str
+    figures: list[tuple[str, ...]] = field(default_factory=list)
+    """Headline figures: a label, a value and perhaps a remark."""
+    sections: list[Section | None] = field(default_factory=list)
+
+    def html(self) -> str:
+        sections = [section for section in self.sections if section]
+        description = vars(self) | {"sections": sections, "footer": f"npulab {__version__}"}
+        # Without a "<", no name can close the script or open a comment.
+        data = msgspec.json.encode(description, enc_hook=str).replace(b"<", rb"\u003c").decode()
+        has_charts = any("figure" in section or "points" in section for section in sections)
+        return "".join(
+            (
+                '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+                f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+                '<meta name="viewport" content="width=device-width, initial-scale=1">',
+                f'<title>{html.escape(self.title)}</title><link rel="icon" href="data:,">',
+                f"<style>{_read(_WEB / 'style.css')}</style></head><body>",
+                "<noscript>This report needs JavaScript.</noscript>",
+                '<script id="data" type="application/json">',
+                data,
+                "</script>",
+                f"<script>{_plotly()}</script>" if has_charts else "",
+                f'<script type="module">{_modules("report.js", set())}</script></body></html>',
+            )
+        )
+
+
+@functools.cache
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
+
+
+def _plotly() -> str:
+    """The library from its wheel, without the time that importing its Python would take."""
+    spec = find_spec("plotly")
+    assert spec and spec.origin
+    return _read(Path(spec.origin).parent / "package_data/plotly.min.js")
+
+
+def _modules(name: str, included: set[str]) -> str:
+    """A module after those it imports, as one script. So their top-level names must all differ."""
+    if name in included:
+        return ""
+    included.add(name)
+    source = _read(_WEB / name)
+    return "".join(_modules(each, included) for each in _IMPORT.findall(source)) + _IMPORT.sub(
+        "", source
+    )
+
+
+def packed(values: NDArray[Any]) -> dict[str, str]:
+    """A column of whole numbers, for `unpack` in web/columns.js."""
+    kind = "i4" if np.abs(values).max(initial=0) < 1 << 31 else "f8"
+    return {"type": kind, "base64": base64.b64encode(values.astype(f"<{kind}").tobytes()).decode()}
