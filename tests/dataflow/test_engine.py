@@ -1,5 +1,8 @@
+import numpy as np
+import onnx
 import polars as pl
 import pytest
+from onnx import helper, numpy_helper
 
 import npulab
 
@@ -98,3 +101,23 @@ def test_eyeriss_on_alexnet_is_within_3_percent_of_the_chip(reference):
     assert npulab.run(model, chip="eyeriss").summary["latency_ns"] == pytest.approx(
         103.5e6, rel=0.03
     )
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "options", "touched"),
+    [
+        ((1, 6, 50), (8, 3, 5), {"group": 2, "strides": [3]}, 6 * 50),
+        ((1, 4, 5, 9, 9), (8, 4, 1, 3, 3), {"strides": [1, 2, 2]}, 4 * 5 * 81),
+    ],
+)
+def test_convolutions_in_one_and_three_dimensions(tmp_path, x, weight, options, touched):
+    def value(name, shape=None):
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+
+    weights = [numpy_helper.from_array(np.zeros(weight, np.float32), "w")]
+    node = helper.make_node("Conv", ["x", "w"], ["y"], **options)
+    graph = helper.make_graph([node], "one", [value("x", x)], [value("y")], weights)
+    onnx.save(helper.make_model(graph), tmp_path / "one.onnx")
+    layer = run(tmp_path / "one.onnx").layers.row(0, named=True)
+    assert layer["output_l1_writes"] == npulab.inspect(tmp_path / "one.onnx").summary["macs"]
+    assert layer["input_dram_reads"] == touched

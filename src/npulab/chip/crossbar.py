@@ -49,7 +49,7 @@ class Adc(Section, frozen=True, kw_only=True):
     area_um2: Annotated[float, about("area", "um2", ge=0)] = 1650.0
     range: Annotated[
         Literal["fitted", "full"],
-        about("full scale: the largest sum that a crossbar sees, or that it could ever see"),
+        about("full scale: the sums of a sample of pixels, or the largest that could ever be"),
     ] = "fitted"
 
 

@@ -1,117 +1,104 @@
 """A network's products as real cells and converters compute them, bit by bit."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import NDArray
 
 from npulab.chip.crossbar import Crossbar
+from npulab.crossbar import cells
+from npulab.crossbar.cells import Floats, Integers
 from npulab.execute import Array, evaluate, evaluate_layer, windows
 from npulab.network import Layer, Network
 
-Floats = NDArray[np.float32]
-
-# Column sums held at once. Larger layers go through in runs of pixels.
-_SUMS_AT_ONCE = 1 << 22
+# Pixels whose drives are listed at once.
+_PIXELS_AT_ONCE = 2048
 
 
-def _quantised(values: Array, bits: int) -> tuple[NDArray[np.int32], float]:
+def _quantised(values: Array, bits: int) -> tuple[Integers, float]:
     """Symmetric integers, and the value of a step."""
     step = float(np.abs(values).max(initial=0)) / (2 ** (bits - 1) - 1) or 1.0
     return np.rint(values / step).astype(np.int32), step
 
 
-def _digits(values: NDArray[np.int32], bits: int, count: int) -> Floats:
-    """Sign and magnitude, as `count` digits of `bits` each along a new first axis."""
-    shifts = (np.arange(count, dtype=np.int32) * bits).reshape(-1, *[1] * values.ndim)
-    digits = (np.abs(values) >> shifts) & (2**bits - 1)
-    signed: Floats = (digits * np.sign(values)).astype(np.float32)
-    return signed
+class _Crossbars:
+    """One layer's crossbars. Their cells are the same for every input that they see."""
 
+    def __init__(self, crossbar: Crossbar, seed: int, name: str) -> None:
+        self.crossbar, self.random = crossbar, np.random.default_rng([seed, crc32(name.encode())])
+        self.passes = -(-(crossbar.activation_bits - 1) // crossbar.dac.bits)
+        normal = self.random.standard_normal(1 << cells.NORMAL_BITS, np.float32)
+        variation = 0 if crossbar.digital else crossbar.cell.variation
+        self.spreads = np.maximum(1 + variation * (normal - normal.mean()), 0, dtype=np.float32)
 
-def _program(levels: Floats, crossbar: Crossbar, random: np.random.Generator) -> Floats:
-    """Each cell's conductance, on the scale where an ideal cell's equals its level."""
-    cell = crossbar.cell
-    top, leak = 2**cell.bits - 1, cell.on_ohms / cell.off_ohms
-    if crossbar.digital:
-        return levels
-    if cell.stuck_off or cell.stuck_on:
-        chance = random.random(levels.shape, np.float32)
-        levels = np.where(chance < cell.stuck_off, 0, levels)
-        levels = np.where(chance >= 1 - cell.stuck_on, top, levels)
-    conductance = levels * (1 - leak) + top * leak
-    if cell.variation:
-        spread = 1 + cell.variation * random.standard_normal(levels.shape, np.float32)
-        conductance *= np.maximum(spread, 0)
-    return np.asarray(conductance, np.float32)
-
-
-def _convert(sums: Floats, crossbar: Crossbar, rows: int) -> Floats:
-    """Round column sums, of shape (passes, slices, pixels, columns), to the ADC's codes."""
-    if crossbar.digital:
-        return sums
-    high, low = (
-        extreme(sums, axis=(0, 2, 3), keepdims=True, initial=0) for extreme in (np.max, np.min)
-    )
-    if crossbar.adc.range == "full":
-        largest = rows * (2**crossbar.cell.bits - 1) * (2**crossbar.dac.bits - 1)
-        high, low = np.full_like(high, largest), np.where(low < 0, -largest, 0)
-    # An ADC that can tell every sum apart gains nothing from finer steps.
-    step = np.maximum((high - low) / (2**crossbar.adc.bits - 1), 1).astype(np.float32)
-    sums /= step
-    np.rint(sums, out=sums)
-    sums *= step
-    return sums
-
-
-def _read(cells: Floats, inputs: NDArray[np.int32], crossbar: Crossbar) -> NDArray[np.float64]:
-    """Inputs (pixels, rows) through cells (slices, rows, columns), shifted and added."""
-    passes = -(-(crossbar.activation_bits - 1) // crossbar.dac.bits)
-    places = np.outer(
-        2.0 ** (crossbar.dac.bits * np.arange(passes)),
-        2.0 ** (crossbar.cell.bits * np.arange(len(cells))),
-    )
-    run = max(_SUMS_AT_ONCE // (places.size * cells.shape[2]), 1)
-    parts = []
-    for start in range(0, len(inputs), run):
-        digits = _digits(inputs[start : start + run], crossbar.dac.bits, passes)
-        sums = _convert(digits[:, None] @ cells, crossbar, inputs.shape[1])
-        parts.append(np.tensordot(places.astype(np.float32), sums, 2))
-    return np.concatenate(parts).astype(np.float64)
-
-
-def _multiply(
-    inputs: NDArray[np.int32],
-    weights: NDArray[np.int32],
-    crossbar: Crossbar,
-    random: np.random.Generator,
-) -> NDArray[np.float64]:
-    """`inputs @ weights`, over as many rows at a time as there are DACs."""
-    total = np.zeros((len(inputs), weights.shape[1]))
-    rows = min(crossbar.dac.count, crossbar.rows // crossbar.subarrays)
-
-    def cells(values: NDArray[np.int32]) -> Floats:
-        return _program(
-            _digits(values, crossbar.cell.bits, crossbar.weight_slices), crossbar, random
+    def _program(self, values: Integers) -> Floats:
+        crossbar, cell = self.crossbar, self.crossbar.cell
+        leak, faults = cell.on_ohms / cell.off_ohms, (float(cell.stuck_off), float(cell.stuck_on))
+        if crossbar.digital:
+            leak, faults = 0.0, (0.0, 0.0)
+        values, seed = np.ascontiguousarray(values), int(self.random.integers(1 << 62))
+        return cells.program(
+            values, crossbar.weight_slices, cell.bits, leak, faults, self.spreads, seed
         )
 
-    for start in range(0, len(weights), rows):
-        x, block = inputs[:, start : start + rows], weights[start : start + rows]
-        if crossbar.polarity == 1:
-            # Weights are stored with an offset, which a last column of zero weights measures.
-            shifted = np.pad(block, ((0, 0), (0, 1))) + 2 ** (crossbar.weight_bits - 1)
-            sums = _read(cells(shifted), x, crossbar)
-            total += sums[:, :-1] - sums[:, -1:]
-            continue
-        positive, negative = cells(np.maximum(block, 0)), cells(np.maximum(-block, 0))
-        if crossbar.subtraction == "analog":
-            total += _read(positive - negative, x, crossbar)
-        else:
-            total += _read(positive, x, crossbar) - _read(negative, x, crossbar)
-    return total
+    def _scale(self, conductances: Floats, sample: Any) -> tuple[float, tuple[float, float]]:
+        """The ADC's step, and its lowest and highest codes."""
+        crossbar = self.crossbar
+        if crossbar.digital:
+            return 1.0, (-math.inf, math.inf)
+        low, high = cells.fitted_range(conductances, sample)
+        if crossbar.adc.range == "full":
+            high = len(conductances) * (2**crossbar.cell.bits - 1) * (2**crossbar.dac.bits - 1)
+            low = -high if low < 0 else 0
+        # An ADC that can tell every sum apart spends its other codes on headroom.
+        codes = 2**crossbar.adc.bits - 1
+        step = max((high - low) / codes, 1.0)
+        lowest = float(round((low + high) / 2 / step - codes / 2))
+        return step, (lowest, lowest + codes)
+
+    def _read(self, conductances: Floats, inputs: Integers) -> Floats:
+        """Inputs (pixels, rows) through cells (slices, rows, columns), shifted and added."""
+        dac_bits, total = (
+            self.crossbar.dac.bits,
+            np.zeros((len(inputs), conductances.shape[2]), "f"),
+        )
+
+        def drives(pixels: Integers) -> Any:
+            return cells.drives(np.ascontiguousarray(pixels), dac_bits, self.passes)
+
+        sample = drives(inputs[:: max(len(inputs) // cells.CALIBRATION_PIXELS, 1)])
+        scales = [self._scale(each, sample) for each in conductances]
+        for start in range(0, len(inputs), _PIXELS_AT_ONCE):
+            run = slice(start, start + _PIXELS_AT_ONCE)
+            driven = drives(inputs[run])
+            for part, (step, codes) in enumerate(scales):
+                shifts = part * self.crossbar.cell.bits + dac_bits * np.arange(self.passes)
+                places = np.exp2(shifts).astype(np.float32)
+                cells.read(conductances[part], driven, places, step, codes, total[run])
+        return total
+
+    def multiply(self, inputs: Integers, weights: Integers) -> Array:
+        """`inputs @ weights`, over as many rows at a time as there are DACs."""
+        crossbar, total = self.crossbar, np.zeros((len(inputs), weights.shape[1]))
+        rows = min(crossbar.dac.count, crossbar.rows // crossbar.subarrays)
+        for start in range(0, len(weights), rows):
+            x, block = inputs[:, start : start + rows], weights[start : start + rows]
+            if crossbar.polarity == 1:
+                # Weights are stored with an offset, which a last column of zero weights measures.
+                shifted = np.pad(block, ((0, 0), (0, 1))) + 2 ** (crossbar.weight_bits - 1)
+                sums = self._read(self._program(shifted), x)
+                total += sums[:, :-1] - sums[:, -1:]
+                continue
+            positive, negative = (self._program(np.maximum(each, 0)) for each in (block, -block))
+            if crossbar.subtraction == "analog":
+                positive -= negative
+                total += self._read(positive, x)
+            else:
+                total += self._read(positive, x) - self._read(negative, x)
+        return total
 
 
 def _scatter(layer: Layer, patches: Array) -> Array:
@@ -125,8 +112,7 @@ def _scatter(layer: Layer, patches: Array) -> Array:
 def _on_crossbars(layer: Layer, arrays: list[Array], crossbar: Crossbar, seed: int) -> Any:
     if layer.op not in ("conv", "conv_transpose", "fc") or not layer.inputs[1].constant:
         return None
-    # A layer's cells are the same for every input that it sees.
-    random = np.random.default_rng([seed, crc32(layer.name.encode())])
+    crossbars = _Crossbars(crossbar, seed, layer.name)
     x, input_step = _quantised(arrays[0], crossbar.activation_bits)
     weights, weight_step = _quantised(arrays[1], crossbar.weight_bits)
     groups, shape = layer.groups, layer.output.shape
@@ -138,7 +124,7 @@ def _on_crossbars(layer: Layer, arrays: list[Array], crossbar: Crossbar, seed: i
     else:
         pixels = x.transpose(0, 2, 3, 1).reshape(-1, groups, len(weights) // groups)
         matrices, shape = weights.reshape(groups, len(weights) // groups, -1), x.shape
-    parts = [_multiply(pixels[:, g], matrix, crossbar, random) for g, matrix in enumerate(matrices)]
+    parts = [crossbars.multiply(pixels[:, g], matrix) for g, matrix in enumerate(matrices)]
     y = (np.concatenate(parts, axis=1) * (input_step * weight_step)).astype(np.float32)
     bias = arrays[2] if len(arrays) > 2 else np.zeros(1, np.float32)
     if layer.op == "fc":

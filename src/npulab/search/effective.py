@@ -31,7 +31,11 @@ def _without_weights(network: Network) -> tuple[Network, str]:
         return dataclasses.replace(tensor, load=functools.partial(np.array, values))
 
     layers = tuple(
-        dataclasses.replace(layer, inputs=tuple(map(bare, layer.inputs)))
+        dataclasses.replace(
+            layer,
+            inputs=tuple(map(bare, layer.inputs)),
+            attributes={k: v for k, v in layer.attributes.items() if not callable(v)},
+        )
         for layer in network.layers
     )
     light = dataclasses.replace(network, layers=layers, outputs=tuple(map(bare, network.outputs)))

@@ -10,6 +10,7 @@ import polars as pl
 from npulab.chip import Chip, override
 from npulab.hybrid.model import Halves, Model
 from npulab.network import Layer, Network, Tensor
+from npulab.search.effective import self_contained
 from npulab.search.explore import chip_at
 
 Point = dict[str, Any]
@@ -71,7 +72,7 @@ def winning_chip(budget: Chip, best: Point) -> Chip:
     keys = ("dataflow", "pes", "l2_bytes", "digital_share", "grid_side")
     chip = chip_at(budget, *(best[key] for key in keys))
     description = f"The best design within the {budget.name} budget"
-    return msgspec.structs.replace(chip, name="best", description=description)
+    return msgspec.structs.replace(self_contained(chip, {}), name="best", description=description)
 
 
 def shares_of(chip: Chip, model: Model, networks: Sequence[Network], placement: str) -> list[Chip]:
