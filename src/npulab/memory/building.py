@@ -115,14 +115,22 @@ def _buffer_settings(chip: Chip, buffer: Cache | Scratchpad, cycle_ns: float) ->
     }
 
 
-def _empty_lines(first: int, sets: int, ways: int) -> Records:
-    """The heads of `sets` sets, then their lines, each set in a ring."""
-    lines = np.zeros(sets * (ways + 1), state.LINE)
-    lines["tag"] = lines["fill"] = NONE
-    rings = np.column_stack([np.arange(sets), sets + np.arange(sets * ways).reshape(sets, ways)])
-    lines["newer"][rings] = first + np.roll(rings, -1, axis=1)
-    lines["older"][rings] = first + np.roll(rings, 1, axis=1)
-    lines["set"][rings] = first + rings[:, :1]
+def _empty_lines(arrays: list[tuple[int, int]]) -> Records:
+    """For each (sets, ways): the heads of the sets, then their lines, each set in a ring.
+
+    They lie way by way, so that a stream of addresses walks through this table in order.
+    """
+    lines = np.empty(sum(sets * (ways + 1) for sets, ways in arrays), state.LINE)
+    empty = np.zeros(1, state.LINE)
+    empty["tag"] = empty["fill"] = NONE
+    lines.view(np.int64).reshape(-1, empty.itemsize // 8)[:] = empty.view(np.int64)
+    first = 0
+    for sets, ways in arrays:
+        indices = np.arange(first, first + sets * (ways + 1), dtype=np.int32)
+        part = lines[first : first + len(indices)]
+        part["newer"], part["older"] = np.roll(indices, -sets), np.roll(indices, sets)
+        part["set"] = np.tile(indices[:sets], ways + 1)
+        first += len(indices)
     return lines
 
 
@@ -131,14 +139,15 @@ class _Nodes:
 
     def __init__(self, count: int, user_tokens: int) -> None:
         self.nodes = np.zeros(count, state.NODE)
-        self.lines = [np.zeros(0, state.LINE)]
+        self.arrays: list[tuple[int, int]] = []  # sets and ways
         self.owners: list[tuple[int, int, int]] = []  # node, how many tokens, their delay
         self.line_count, self.bucket_count, self.token_count = 0, 0, user_tokens
 
     def add_lines(self, sets: int, ways: int) -> int:
-        self.lines.append(_empty_lines(self.line_count, sets, ways))
-        self.line_count += len(self.lines[-1])
-        return self.line_count - len(self.lines[-1])
+        first = self.line_count
+        self.arrays.append((sets, ways))
+        self.line_count += sets * (ways + 1)
+        return first
 
     def add_buffer(self, index: int, buffer: Cache | Scratchpad, below: int, users: int) -> None:
         node, count = self.nodes[index], buffer.size // buffer.line_bytes
@@ -226,7 +235,7 @@ def build(chip: Chip, *, users: int, tokens_each: int, cycle_ns: float) -> Built
         nodes=layout.nodes,
         accesses=np.zeros((front + 1) * queue, state.ACCESS),
         channels=_channels(settings[0]),
-        lines=np.concatenate(layout.lines, dtype=state.LINE),
+        lines=_empty_lines(layout.arrays),
         buckets=np.full(layout.bucket_count, NONE, np.int32),
     )
     return Built(system, first_user, entry, buffers)

@@ -43,13 +43,11 @@ def _forget(lines: Records, buckets: Records, node: Record, index: int) -> None:
 def _place(lines: Records, index: int, head: int, newest: bool) -> None:
     """Move a line to one end of a set's list. From the head, `newer` leads to the oldest."""
     line = lines[index]
-    lines[line.older].newer = line.newer
-    lines[line.newer].older = line.older
-    line.older = lines[head].older if newest else head
-    line.newer = lines[line.older].newer
-    lines[line.older].newer = index
-    lines[line.newer].older = index
-    line.set = head
+    older, newer = line.older, line.newer
+    lines[older].newer, lines[newer].older = newer, older
+    older, newer = (lines[head].older, head) if newest else (head, lines[head].newer)
+    lines[older].newer = lines[newer].older = index
+    line.older, line.newer, line.set = older, newer, head
 
 
 @inline_kernel

@@ -90,8 +90,11 @@ def step(system: System, cycle: int) -> None:
 def next_cycle(system: System, cycle: int) -> int:
     earliest = NEVER
     for index in range(len(system.wake)):
+        # Leaving early also keeps the loop scalar: a vector load stalls on slots just written.
+        if system.wake[index] <= cycle:
+            return cycle
         earliest = min(earliest, system.wake[index])
-    return max(earliest, cycle)
+    return earliest
 
 
 @inner_kernel
