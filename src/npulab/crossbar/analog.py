@@ -70,6 +70,7 @@ class _Crossbars:
             return cells.drives(np.ascontiguousarray(pixels), dac_bits, self.passes)
 
         sample = drives(inputs[:: max(len(inputs) // cells.CALIBRATION_PIXELS, 1)])
+        sums = np.empty(conductances.shape[2], np.float32)
         scales = [self._scale(each, sample) for each in conductances]
         for start in range(0, len(inputs), _PIXELS_AT_ONCE):
             run = slice(start, start + _PIXELS_AT_ONCE)
@@ -77,7 +78,7 @@ class _Crossbars:
             for part, (step, codes) in enumerate(scales):
                 shifts = part * self.crossbar.cell.bits + dac_bits * np.arange(self.passes)
                 places = np.exp2(shifts).astype(np.float32)
-                cells.read(conductances[part], driven, places, step, codes, total[run])
+                cells.read(conductances[part], driven, places, step, codes, total[run], sums)
         return total
 
     def multiply(self, inputs: Integers, weights: Integers) -> Array:

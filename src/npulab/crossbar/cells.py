@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from npulab.kernels import kernel
+from npulab.kernels import inner_kernel, kernel, lean_kernel
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int32]
@@ -65,9 +65,10 @@ def drives(inputs: Integers, bits: int, passes: int) -> tuple[Integers, Integers
     return starts, rows, levels
 
 
-@kernel
+@inner_kernel
 def _add_currents(cells: Floats, rows: Integers, levels: Floats, sums: Floats) -> None:
-    sums[:] = 0
+    for column in range(len(sums)):
+        sums[column] = 0
     fours = len(rows) // 4 * 4
     for at in range(0, fours, 4):
         a, b, c, d = cells[rows[at]], cells[rows[at + 1]], cells[rows[at + 2]], cells[rows[at + 3]]
@@ -94,7 +95,7 @@ def fitted_range(cells: Floats, driven: tuple[Integers, Integers, Floats]) -> tu
     return extremes.min(), extremes.max()
 
 
-@kernel
+@lean_kernel
 def read(
     cells: Floats,
     driven: tuple[Integers, Integers, Floats],
@@ -102,10 +103,11 @@ def read(
     step: float,
     codes: tuple[float, float],
     total: Floats,
+    sums: Floats,
 ) -> None:
-    """Add to `total` each pass's column sums, rounded to the ADC's codes, times its place."""
+    """Add to `total` each pass's column `sums`, rounded to the ADC's codes, times its place."""
     starts, rows, levels = driven
-    sums, per_step = np.empty(cells.shape[1], np.float32), np.float32(1 / step)
+    per_step = np.float32(1 / step)
     lowest, highest = np.float32(codes[0]), np.float32(codes[1])
     for index in range(len(starts) - 1):
         first, last = starts[index], starts[index + 1]
