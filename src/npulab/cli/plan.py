@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -26,10 +26,8 @@ def command(
         str | None, typer.Option(metavar="BYTES", help="Fill a fast memory of this size first.")
     ] = None,
     lifetimes: Annotated[
-        str | None,
-        typer.Option(
-            metavar="inclusive|exclusive", help="What a tracealloc file's alive_till means."
-        ),
+        Literal["inclusive", "exclusive"] | None,
+        typer.Option(help="What a tracealloc file's alive_till means."),
     ] = None,
     shapes: common.ShapeOption = None,
     out: Annotated[

@@ -1,6 +1,7 @@
 // Long columns of numbers.
 
-/** @typedef {Float64Array | Int32Array} Numbers */
+const RADIX = 2 ** 16;
+
 /** @typedef {{ type: "i4" | "f8", base64: string }} Packed */
 
 /** @param {Packed} packed @returns {Float64Array} */
@@ -24,19 +25,40 @@ export function lowerBound(sorted, value) {
   return low;
 }
 
-/** The distinct values, ascending. @param {...Float64Array} columns */
-export function distinct(...columns) {
-  const all = new Float64Array(columns.reduce((total, column) => total + column.length, 0));
-  let count = 0;
-  for (const column of columns) {
-    all.set(column, count);
-    count += column.length;
+/** The indices that sort whole numbers. A radix sort: the built-in one takes five times as long.
+ * @param {Float64Array} values */
+function sortingOrder(values) {
+  const count = values.length;
+  let [order, spare] = [new Uint32Array(count), new Uint32Array(count)];
+  let least = Infinity;
+  for (let at = 0; at < count; at++) {
+    order[at] = at;
+    least = Math.min(least, values[at]);
   }
-  all.sort();
-  count = 0;
-  for (let at = 0; at < all.length; at++)
-    if (!count || all[at] !== all[count - 1]) all[count++] = all[at];
-  return all.slice(0, count);
+  const range = greatest(values, least) - least;
+  const digits = new Uint16Array(count);
+  for (let place = 1; place <= range; place *= RADIX) {
+    const next = new Uint32Array(RADIX + 1);
+    for (let at = 0; at < count; at++) {
+      digits[at] = (values[at] - least) / place;
+      next[digits[at] + 1]++;
+    }
+    for (let digit = 1; digit < RADIX; digit++) next[digit] += next[digit - 1];
+    for (let at = 0; at < count; at++) spare[next[digits[order[at]]]++] = order[at];
+    [order, spare] = [spare, order];
+  }
+  return order;
+}
+
+/** The distinct values, ascending. @param {Float64Array} values */
+export function distinct(values) {
+  const order = sortingOrder(values);
+  const found = new Float64Array(values.length);
+  let count = 0;
+  for (let at = 0; at < order.length; at++) {
+    if (!count || values[order[at]] !== found[count - 1]) found[count++] = values[order[at]];
+  }
+  return found.subarray(0, count);
 }
 
 /** @param {Float64Array} values @param {number} start */
@@ -48,18 +70,21 @@ export function greatest(values, start) {
 
 /** A level that holds from each time until the next. @typedef {{ times: Float64Array, values: Float64Array }} Curve */
 
-/** The sum of `weight` over the boxes alive at each time.
+/** The sum of `weight` over the boxes alive at each time. Boxes are in order of start.
  * @param {Float64Array} start @param {Float64Array} end @param {(index: number) => number} weight
  * @returns {Curve} */
 export function loadCurve(start, end, weight) {
-  const times = distinct(start, end);
-  const values = new Float64Array(times.length);
-  for (let index = 0; index < start.length; index++) {
-    values[lowerBound(times, start[index])] += weight(index);
-    values[lowerBound(times, end[index])] -= weight(index);
+  const deaths = sortingOrder(end);
+  const [times, values] = [new Float64Array(2 * end.length), new Float64Array(2 * end.length)];
+  let [born, dead, count, level] = [0, 0, 0, 0];
+  while (dead < end.length) {
+    const isBirth = born < start.length && start[born] <= end[deaths[dead]];
+    const time = isBirth ? start[born] : end[deaths[dead]];
+    level += isBirth ? weight(born++) : -weight(deaths[dead++]);
+    if (!count || times[count - 1] !== time) times[count++] = time;
+    values[count - 1] = level;
   }
-  for (let at = 1; at < values.length; at++) values[at] += values[at - 1];
-  return { times, values };
+  return { times: times.subarray(0, count), values: values.subarray(0, count) };
 }
 
 /** The curve's highest value under each of `count` pixels.

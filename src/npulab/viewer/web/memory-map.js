@@ -128,7 +128,7 @@ class Mapped {
     const work = markOverlaps(shapes, this.collides);
     // A large segment is drawn first.
     if (shapes.start.length <= CHECKED_AT_ONCE) runInSlices(work, finish, Infinity);
-    else setTimeout(() => runInSlices(work, finish), 200);
+    else setTimeout(() => runInSlices(work, finish), 500);
   }
 
   figures() {
