@@ -119,7 +119,8 @@ class RandomGraph(Graph):
         strides = [self.between(1, 3 if size < 14 else 1) for size in (height, width)]
         weight = self.weight(depth, kernels, *kernel, terms=depth // groups * 2)
         return self.op(
-            "ConvTranspose", x, weight, self.weight(kernels * groups), group=groups, strides=strides,
+            "ConvTranspose", x, weight, self.weight(kernels * groups),
+            group=groups, strides=strides,
             pads=[self.between(0, (taps - 1) // 2) for taps in kernel * 2],
             dilations=[self.pick(1, 1, 2) for _ in kernel],
             output_padding=[self.between(0, stride - 1) for stride in strides],

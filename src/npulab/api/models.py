@@ -21,6 +21,7 @@ Numbers = float | Sequence[float]
 
 # An input this many times its calibrated range was most likely preprocessed in another way.
 _SUSPECT_EXCESS = 1.5
+_SELF_CALIBRATED = "The scales come from this input alone; --calibration takes samples or a table."
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Subject:
                 raise InputError("fp16 needs no calibration", path=calibration, mend=mend)
             return None
         if calibration is None:
-            self.notes.append("Calibrated on this input alone; --calibration takes more.")
+            self.notes.append(_SELF_CALIBRATED)
             return measured_ranges(network, [self.inputs], form.largest)
         self.files.append(calibration)
         if Path(calibration).is_dir():

@@ -5,7 +5,7 @@ import typer
 import npulab
 from npulab.cli import common, values
 
-_CHIP_HELP = "A preset or a chip file. [default: a compiled folder's own, or nvdla-full]"
+_CHIP_HELP = "A preset or a chip file; by default a compiled folder's own, or nvdla-full."
 
 
 def _print_checks(summary: dict[str, Any]) -> None:

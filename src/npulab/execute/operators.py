@@ -35,7 +35,7 @@ def sliding_windows(x: Array, window: Window, size: Sequence[int], fill: float =
         reach = (size[axis] - 1) * window.stride[axis] + window.span[axis]
         pads.append((window.pads[axis], max(0, reach - window.pads[axis] - x.shape[axis - 2])))
     padded = np.pad(x, pads, constant_values=fill) if any(map(any, pads)) else x
-    view = sliding_window_view(padded, window.span, axis=(-2, -1))  # type: ignore[call-overload]
+    view = sliding_window_view(padded, window.span, axis=(-2, -1))
     (down, across), (rows, columns) = window.stride, window.dilation
     strided: Array = view[..., ::down, ::across, ::rows, ::columns]
     return strided[..., : size[0], : size[1], :, :]

@@ -58,7 +58,7 @@ def table_ranges(path: StrPath, network: Network) -> dict[str, float]:
     text = read_text(path, limit=MAX_TABLE_BYTES)
     blobs = {blob: tensor for tensor, blob in network.annotations.get("blobs", {}).items()}
     tensors = {name: name for name in network.tensors} | blobs
-    if text.lstrip().startswith("{"):
+    if Path(path).suffix.lower() == ".json" or text.lstrip().startswith("{"):
         listed = _from_json(text, Path(path))
         tensors |= {layer.name: layer.output.name for layer in network.layers}
     else:
@@ -74,16 +74,17 @@ def table_ranges(path: StrPath, network: Network) -> dict[str, float]:
 
 
 def _from_json(text: str, path: Path) -> dict[str, float]:
+    ranges, place = {}, None
     try:
-        entries = msgspec.json.decode(text, type=dict[str, _Entry])
+        for name, raw in msgspec.json.decode(text, type=dict[str, msgspec.Raw]).items():
+            place = f"'{name}'"
+            entry = msgspec.json.decode(raw, type=_Entry, strict=False)
+            bounds = float(np.abs(np.hstack([entry.min, entry.max, 0])).max())
+            ranges[name] = float(np.max(entry.scale, initial=-math.inf)) * _TABLE_STEPS or bounds
     except (msgspec.DecodeError, RecursionError) as error:
         mend = 'write it like {"conv1": {"scale": 0.02, "min": 0, "max": 0, "offset": 0}}'
-        raise InputError(str(error), path=path, mend=mend) from error
-    return {
-        name: float(np.max(entry.scale, initial=-math.inf) * _TABLE_STEPS)
-        or float(np.abs(np.hstack([entry.min, entry.max, 0])).max())
-        for name, entry in entries.items()
-    }
+        raise InputError(str(error), path=path, place=place, mend=mend) from error
+    return ranges
 
 
 def _from_tensorrt(text: str, path: Path) -> dict[str, float]:

@@ -71,9 +71,9 @@ class _Builder(Builder):
     def weight(self, name: str, shape: Shape, mean: float = 0.0, spread: float = 0.1) -> Tensor:
         role = name.rpartition(".")[2]
         transposed = role == "weight" and self.source.inner_product_param.transpose
-        load = self.caffemodel and partial(
-            self.caffemodel.values, self.source.name, role, shape, transposed
-        )
+        if self.caffemodel is None:
+            return Tensor(name, shape, constant=True)
+        load = partial(self.caffemodel.values, self.source.name, role, shape, transposed)
         return Tensor(name, shape, constant=True, load=load)
 
 

@@ -27,7 +27,7 @@ _NAMES = {"FLOAT": "float32", "DOUBLE": "float64"}
 
 @cache
 def dtype_name(code: int) -> str:
-    name = TensorProto.DataType.Name(code)  # type: ignore[arg-type]
+    name = TensorProto.DataType.Name(code)
     plain = "float8" if name.startswith("FLOAT8") else _NAMES.get(name, name.lower())
     if plain not in ELEMENT_BITS:
         raise InputError(f"elements of type {name} are not supported", mend="use a numeric type")

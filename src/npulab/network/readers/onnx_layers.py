@@ -196,7 +196,7 @@ def _matmul(node: Node) -> Layers:
 def _gemm(node: Node) -> list[Layer]:
     """alpha * A @ B + beta * C, as one layer in the usual case."""
     (a, b, *addends), y = node.inputs, node.outputs[0]
-    alpha, beta, layers = node.get("alpha", 1.0), node.get("beta", 1.0), []
+    alpha, beta, layers = node.get("alpha", 1.0), node.get("beta", 1.0), list[Layer]()
 
     def step(op: str, shape: tuple[int, ...], *inputs: Tensor, **attributes: Any) -> Tensor:
         name = node.name if op in ("fc", "matmul") else f"{node.name}.{op}{len(layers)}"

@@ -189,7 +189,7 @@ def _multiply(
     return (
         sums
         if flush
-        else np.where(reached | invalid[1].any((1, 2, 3))[:, None, None], np.nan, sums)
+        else np.where(reached | np.reshape(invalid[1].any((1, 2, 3)), (-1, 1, 1)), np.nan, sums)
     )
 
 

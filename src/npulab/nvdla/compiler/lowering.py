@@ -16,7 +16,7 @@ from npulab.nvdla.compiler.passes import Convolution, Passes
 from npulab.nvdla.compiler.pointwise import FUNCTIONS, POINTWISE, Chain, Constant, Step
 from npulab.nvdla.compiler.pooling import Pool, pool_passes
 from npulab.nvdla.compiler.tables import function_lookup, lrn_lookup
-from npulab.nvdla.compiler.target import Target, UnsupportedError
+from npulab.nvdla.compiler.target import MAX_CHANNELS, Target, UnsupportedError
 from npulab.nvdla.compiler.tiling import Problem, best_tiling
 from npulab.nvdla.compiler.values import Fetch, Values, joins_channels
 from npulab.nvdla.layout import ceil_div
@@ -37,7 +37,7 @@ class Lowering:
     ) -> None:
         self.network, self.target, self.with_values = network, target, with_values
         self.values = Values(network, target.format, batch, ranges)
-        self.passes = Passes(target, with_values, self.values.add_job)
+        self.passes = Passes(target, with_values, self.values.steps.append)
         self.fuser = Fuser(self.values, target, with_values)
         self._taken: set[int] = set()
         self._rules: dict[str, Callable[[Layer], None]] = {
@@ -75,6 +75,10 @@ class Lowering:
         steps += reversed(moves)
 
     def _lower(self, layer: Layer) -> None:
+        if layer.op in VIEWS | {"transpose"} and layer.input.name in self.values.laid_out:
+            self.values.laid_out.add(layer.output.name)
+            self.values.run_on_host(layer, None)
+            return
         if layer.op not in self._rules:
             product = layer.op == "matmul"
             raise UnsupportedError(
@@ -87,6 +91,8 @@ class Lowering:
                 raise UnsupportedError("it has no computed input, or an empty one")
             if any(t.dtype in ("bool", "int32", "int64") for t in layer.activations):
                 raise UnsupportedError("it works on indices, which must stay exact")
+            if self.values.natural_dims(layer.output)[1] > MAX_CHANNELS:
+                raise UnsupportedError(f"it has more than {MAX_CHANNELS:,} channels")
         self._rules[layer.op](layer)
 
     def _finish(self, fused: Fused, result: Cube) -> None:
@@ -112,8 +118,7 @@ class Lowering:
         """The start of a product's chain."""
         if not all(tensor.constant for tensor in layer.inputs[1:]):
             raise UnsupportedError("its weights are computed at run time")
-        bias = layer.inputs[2] if len(layer.inputs) > 2 else None
-        shift = bias and Constant(True, bias.values, bias.load is not None)
+        shift = Constant.vector(layer.inputs[2]) if len(layer.inputs) > 2 else None
         return Chain(True, shift=shift, layers=(layer.name,))
 
     def _conv(self, layer: Layer) -> None:
@@ -123,9 +128,12 @@ class Lowering:
         if whole and layer.groups == 1 and not any(layer.window.pads) and dims[2:] == (1, 1):
             self._dense(layer, self._image(x), chain)
             return
-        is_first = x.name not in self.network.producers and not self.network.annotations.get("cut")
         folding = None
-        if is_first and layer.groups == 1 and x.shape[1] < self.target.format.lanes:
+        if (
+            x.name in values.laid_out
+            and layer.groups == 1
+            and x.shape[1] < self.target.format.lanes
+        ):
             folding = best_folding(layer, self._cycles)
         if folding:
             problem = folding.problem

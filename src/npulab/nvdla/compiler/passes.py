@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 
 import numpy as np
 
@@ -12,10 +13,10 @@ from npulab.nvdla.compiler.numerics import pass_numbers
 from npulab.nvdla.compiler.pointwise import Chain
 from npulab.nvdla.compiler.pooling import Pool
 from npulab.nvdla.compiler.tables import Lookup
-from npulab.nvdla.compiler.target import MAX_CUBE_SIDE, Target, UnsupportedError
+from npulab.nvdla.compiler.target import MAX_CUBE_SIDE, Target, UnsupportedError, check_jobs
 from npulab.nvdla.compiler.tiling import Problem, best_tiling
-from npulab.nvdla.compiler.windows import Axis, chunks, even_parts, parts_within
-from npulab.nvdla.layout import WEIGHT_SIZE_MULTIPLE, Array, round_up
+from npulab.nvdla.compiler.windows import Axis, chunks, even_parts
+from npulab.nvdla.layout import WEIGHT_SIZE_MULTIPLE, Array, ceil_div, round_up
 
 WEIGHT_ALIGNMENT = 256
 
@@ -35,6 +36,12 @@ class Passes:
     target: Target
     with_values: bool
     emit: Callable[[Job], None]
+    jobs: int = 0
+
+    def _reserve(self, layer: str, *counts: int) -> None:
+        """Refuse a pass that would take too many jobs, before any of them is made."""
+        self.jobs += prod(counts)
+        check_jobs(self.jobs, layer)
 
     def problem(self, conv: Convolution, chain: Chain, pool: Pool | None) -> Problem:
         """What the tiling must allow for. Names are left out, so that equal layers share it."""
@@ -62,6 +69,9 @@ class Passes:
             weights=conv.weights,
         )
         kernel_chunks = chunks(problem.kernels, tiling.kernels)
+        self._reserve(
+            chain.layers[0], len(kernel_chunks), result.samples, tiling.bands, tiling.strips
+        )
         weights = self._weights(chain.layers[0], problem, kernel_chunks, numbers.weights)
         bands, strips = (
             even_parts(result.height, tiling.bands),
@@ -122,7 +132,9 @@ class Passes:
             chain, source, result, self.target, with_values=self.with_values
         )
         layers = chain.layers if chain else (pool.layer,) if pool else ()
-        for sample, channels, rows, columns in self._tiles(source, pool, result, operands):
+        for sample, channels, rows, columns in self._tiles(
+            layers[0], source, pool, result, operands
+        ):
             job = Job(layers, result.part(sample, channels, rows, columns))
             whole = source.part(sample, channels)
             rows, columns = _pooled(job, pool, None if numbers else whole, rows, columns)
@@ -137,7 +149,7 @@ class Passes:
         """A pass through CDP."""
         if source.is_pixel:
             source, result = merge_samples([source, result])
-        for sample, channels, rows, columns in self._tiles(source, None, result, []):
+        for sample, channels, rows, columns in self._tiles(layer, source, None, result, []):
             if neighbours and len(channels) < source.channels:
                 raise UnsupportedError("CDP cannot take all its channels at once")
             job = Job((layer,), result.part(sample, channels, rows, columns))
@@ -145,15 +157,17 @@ class Passes:
             self.emit(job)
 
     def _tiles(
-        self, source: Cube, pool: Pool | None, result: Cube, operands: list[Cube]
+        self, layer: str, source: Cube, pool: Pool | None, result: Cube, operands: list[Cube]
     ) -> list[tuple[int, range, range, range]]:
         """Parts of `result` that are within the registers' and the line buffer's limits."""
         down = pool.rows if pool else Axis(result.height, result.height)
-        bands = parts_within(result.height, (MAX_CUBE_SIDE - down.span) // down.stride + 1)
-        strips = parts_within(result.width, pool.max_columns if pool else MAX_CUBE_SIDE)
+        bands = ceil_div(result.height, (MAX_CUBE_SIDE - down.span) // down.stride + 1)
+        strips = ceil_div(result.width, pool.max_columns if pool else MAX_CUBE_SIDE)
         apart = (c.is_pixel and not c.has_adjacent_surfaces for c in (source, result, *operands))
         depth = self.target.format.lanes if any(apart) else MAX_CUBE_SIDE
-        return list(product(range(result.samples), chunks(result.channels, depth), bands, strips))
+        self._reserve(layer, result.samples, ceil_div(result.channels, depth), bands, strips)
+        parts = even_parts(result.height, bands), even_parts(result.width, strips)
+        return list(product(range(result.samples), chunks(result.channels, depth), *parts))
 
 
 def _pooled(

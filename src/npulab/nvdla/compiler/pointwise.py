@@ -34,6 +34,10 @@ class Constant(NamedTuple):
     def scalar(cls, value: float) -> Constant:
         return cls(False, lambda: np.array(value, np.float64))
 
+    @classmethod
+    def vector(cls, tensor: Tensor) -> Constant:
+        return cls(True, lambda: tensor.values().astype(np.float64), tensor.load is not None)
+
     def combined(self, function: Callable[[Array, Array], Array], other: Constant) -> Constant:
         return Constant(
             self.per_channel or other.per_channel,
@@ -120,10 +124,6 @@ def _clash(alu: Step, mul: Step) -> bool:
     return mul.op == "prelu" or (streams and not tables)
 
 
-def _vector(tensor: Tensor) -> Constant:
-    return Constant(True, lambda: tensor.values().astype(np.float64), tensor.load is not None)
-
-
 def _broadcast(tensor: Tensor, shape: tuple[int, ...], dims: Dims) -> Constant | None:
     """A constant as one value for each channel of `dims`; None if it varies within a channel."""
     pixels, channels = dims[2] * dims[3], dims[1]
@@ -144,7 +144,9 @@ def _broadcast(tensor: Tensor, shape: tuple[int, ...], dims: Dims) -> Constant |
 def _affine(layer: Layer) -> list[Step]:
     if not all(tensor.constant for tensor in layer.inputs[1:]):
         raise UnsupportedError("its statistics are computed at run time")
-    terms = [_vector(tensor) for tensor in layer.inputs[1:]]
+    terms = [Constant.vector(tensor) for tensor in layer.inputs[1:]]
+    # A table of layers gives a normalisation no tensors, but it still reads them.
+    terms = terms or [Constant(True, lambda: np.array(1.0), known=False)] * 2
     steps = []
     if layer.op == "batch_norm":
         mean, variance, *terms = terms

@@ -14,13 +14,15 @@ from npulab.nvdla.compiler.jobs import Job
 from npulab.nvdla.compiler.lowering import Lowering
 from npulab.nvdla.compiler.passes import WEIGHT_ALIGNMENT
 from npulab.nvdla.compiler.scheduling import Scheduler, Started, share_buffer
-from npulab.nvdla.compiler.target import Target
-from npulab.nvdla.compiler.values import MAX_JOBS, Fetch, HostStep, Load
+from npulab.nvdla.compiler.target import MAX_JOBS, Target, check_jobs
+from npulab.nvdla.compiler.values import Fetch, HostStep, Load
 from npulab.nvdla.layout import round_up
 from npulab.nvdla.trace import Block, Trace
 from npulab.nvdla.trace.commands import WORD, is_cvsram_address
 
 DRAM_BASE = 0x8000_0000
+# A large batch is first tried at this size, so that one with too many jobs is refused quickly.
+_TRIAL_BATCH = 8
 
 
 class ProgramOperation(NamedTuple):
@@ -111,6 +113,13 @@ def compile_network(
     if not 1 <= batch <= MAX_JOBS:
         raise InputError(f"a batch of {batch} is out of range", mend=f"use 1 to {MAX_JOBS:,}")
     target = Target.of(chip)
+    buffered = sum(layer.input.elements for layer in network.layers if layer.op == "conv")
+    check_jobs(buffered * batch // target.nvdla.cbuf_bytes)
+    if batch > 4 * _TRIAL_BATCH:
+        half, few = (
+            _job_count(network, target, size) for size in (_TRIAL_BATCH // 2, _TRIAL_BATCH)
+        )
+        check_jobs((few - half) * 2 * batch // _TRIAL_BATCH)
     values = Lowering(network, target, batch, ranges, with_values).run()
     jobs = [step for step in values.steps if isinstance(step, Job)]
     share_buffer(jobs, target)
@@ -153,6 +162,12 @@ def compile_network(
         {storage: addresses[storage] for storage in scheduler.lifetimes},
         base_address,
         end,
+    )
+
+
+def _job_count(network: Network, target: Target, batch: int) -> int:
+    return sum(
+        isinstance(step, Job) for step in Lowering(network, target, batch, None, False).run().steps
     )
 
 

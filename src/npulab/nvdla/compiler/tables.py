@@ -53,7 +53,7 @@ def _step_exponent(span: float, steps: int, form: Format) -> int:
 def function_lookup(name: str, unit: float, form: Format) -> Lookup:
     """Sigmoid or tanh of inputs that count in `unit`s."""
     function, flat, bent = _FUNCTIONS[name]
-    values, bounds = [], {}
+    values, bounds = [], dict[str, float]()
     fields = {"lut_le_function": 1, "lut_uflow_priority": 1, "lut_oflow_priority": 1}
     for table, steps, reach in (("le", LE_STEPS, bent), ("lo", LO_STEPS, flat)):
         exponent = min(_step_exponent(2 * reach / unit, steps, form), 22)

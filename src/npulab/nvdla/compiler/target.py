@@ -13,9 +13,13 @@ from npulab.nvdla.trace import register_map
 MAX_CUBE_SIDE = 8192
 MAX_BAND_ROWS = 4096
 MAX_KERNEL_SIDE = 32
+MAX_KERNEL_BYTES = 1 << 18
 MAX_CONV_STRIDE = 8
 MAX_CONV_PAD = 31
 MAX_POOL_SIDE = 8
+
+MAX_JOBS = 100_000
+MAX_CHANNELS = 1 << 20
 
 # The share of a DRAM's peak rate that refresh, row misses and turnarounds leave to mixed traffic.
 _DRAM_EFFICIENCY = 0.8
@@ -24,6 +28,15 @@ _DRAM_LATENCY_NS = 60
 
 class UnsupportedError(Exception):
     """NVDLA cannot run this layer, for the reason given; it is left to the host."""
+
+
+def check_jobs(count: int, layer: str | None = None) -> None:
+    if count > MAX_JOBS:
+        raise InputError(
+            f"the program needs more than the limit of {MAX_JOBS:,} hardware jobs",
+            place=layer and f"layer '{layer}'",
+            mend="use a smaller input or batch, or a larger convolution buffer",
+        )
 
 
 def nvdla_of(chip: Chip) -> Nvdla:

@@ -15,6 +15,7 @@ from npulab.nvdla.compiler.target import (
     MAX_CONV_PAD,
     MAX_CONV_STRIDE,
     MAX_CUBE_SIDE,
+    MAX_KERNEL_BYTES,
     MAX_KERNEL_SIDE,
     Target,
 )
@@ -155,7 +156,9 @@ class _Chunk:
 
     def tilings(self) -> Iterator[Tiling]:
         problem, target, pool = self.problem, self.target, self.problem.pool
-        if self.depth > MAX_CUBE_SIDE or self._banks(self.group_bytes) >= target.nvdla.cbuf_banks:
+        if self.depth > MAX_CUBE_SIDE or self.kernel_bytes > MAX_KERNEL_BYTES:
+            return
+        if self._banks(self.group_bytes) >= target.nvdla.cbuf_banks:
             return
         down, across = problem.final_axes
         least_rows = _least_part(problem.rows, pool and pool.rows)
@@ -187,7 +190,7 @@ class _Chunk:
     def _buffered(self, bands: int, strips: int, width: int, entries: int) -> Iterator[Tiling]:
         """The ways to share the banks between this tile and its weights."""
         problem, target, nvdla = self.problem, self.target, self.target.nvdla
-        down, across = problem.final_axes
+        down = problem.final_axes[0]
         tallest = ceil_div(down.outputs, bands)
         rows = down.needed(tallest) if problem.pool else tallest
         height = problem.rows.needed(rows)

@@ -5,14 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npulab.errors import InputError
 from npulab.network import POOLS, VIEWS, Layer, Network, Tensor
 from npulab.nvdla.compiler.cubes import Cube, Dims, Kind
 from npulab.nvdla.compiler.folding import Folding
 from npulab.nvdla.compiler.jobs import Job
 from npulab.nvdla.layout import Array, Format, round_up
-
-MAX_JOBS = 200_000
 
 
 class Load(NamedTuple):
@@ -62,6 +59,8 @@ class Values:
         self.host_layers: dict[str, str] = {}  # each with the reason
         self.cubes: dict[str, Cube] = {}
         self._on_host = {name for name in network.tensors if name not in network.producers}
+        # The network's own inputs, which the host may lay out as it likes.
+        self.laid_out = set[str]() if network.annotations.get("cut") else set(self._on_host)
         self._loaded: dict[tuple[str, Dims], Cube] = {}
         self._results = {tensor.name for tensor in network.outputs}
         self._joined: dict[str, Cube] = {}
@@ -71,15 +70,6 @@ class Values:
             if layer.op == "concat" and joins_channels(layer):
                 places = zip(layer.inputs, self.channel_starts(layer), strict=False)
                 self._homes.update({tensor.name: (layer, start) for tensor, start in places})
-
-    def add_job(self, job: Job) -> None:
-        self.steps.append(job)
-        if len(self.steps) > MAX_JOBS:
-            raise InputError(
-                f"the program needs more than the limit of {MAX_JOBS:,} hardware jobs",
-                place=f"layer '{job.layers[0]}'",
-                mend="use a smaller input or batch, or a larger convolution buffer",
-            )
 
     def is_ready(self, tensor: Tensor) -> bool:
         return tensor.name in self.cubes or tensor.name in self._on_host

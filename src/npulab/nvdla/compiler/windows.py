@@ -4,8 +4,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from npulab.network import Window
-from npulab.nvdla.compiler.target import UnsupportedError
-from npulab.nvdla.layout import ceil_div
 
 
 class Reach(NamedTuple):
@@ -42,7 +40,8 @@ class Axis(NamedTuple):
         stop = start + (len(outputs) - 1) * self.stride + self.span
         inside = range(max(0, start), min(self.inputs, stop))
         if not inside:
-            raise UnsupportedError("some of its windows see only padding")
+            # These windows see only padding, so any input will do if they stop short of it.
+            return Reach(range(1), stop - start, 0)
         return Reach(inside, inside.start - start, stop - inside.stop)
 
 
@@ -58,10 +57,6 @@ def window_axes(
 def even_parts(size: int, count: int) -> list[range]:
     """`count` runs whose lengths differ by at most one."""
     return [range(*ends) for ends in pairwise(size * part // count for part in range(count + 1))]
-
-
-def parts_within(size: int, limit: int) -> list[range]:
-    return even_parts(size, ceil_div(size, limit))
 
 
 def chunks(size: int, length: int) -> list[range]:

@@ -126,7 +126,7 @@ def cfg_text(trace: Trace) -> str:
     That player has a thread for each unit, so each change of unit is an event that keeps the
     order. It clears interrupts itself.
     """
-    lines, checks, events, thread = [], [], list[str](), ""
+    lines, checks, events, thread = list[str](), list[str](), list[str](), ""
     status = trace.registers.offset("GLB.S_INTR_STATUS")
 
     def continue_in(unit: str, index: int) -> None:

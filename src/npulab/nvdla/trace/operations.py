@@ -143,7 +143,7 @@ def decode(trace: Trace) -> list[Operation]:
             if reader is None:
                 break
             engines[-1].append(_operation(unit.lower(), [setting, reader]))
-    ordered = []
+    ordered: list[tuple[int, int, Operation]] = []
     for operations in engines:
         start = 0
         for operation in operations:

@@ -15,7 +15,7 @@ _FORMS = {
     "load_mem": "load_mem ADDRESS LENGTH FILE.dat",
     "dump_mem": "dump_mem ADDRESS LENGTH FILE.dat",
 }
-_WAITS = ([], ["high", "dla_intr"], ["posedge", "dla_intr"])
+_WAITS: tuple[list[str], ...] = ([], ["high", "dla_intr"], ["posedge", "dla_intr"])
 
 
 def to_offset(address_word: int) -> int:

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from npulab import InputError
+from npulab.execute import Preprocessing, evaluate, read_input
+from npulab.network import Tensor, built_in, read_network
+from tests.nvdla.graphs import random_graph
+
+IMAGE = Tensor("data", (1, 3, 2, 4))
+
+
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_a_random_graph_matches_onnxruntime(seed, tmp_path):
+    graph, output = random_graph(seed)
+    expected = graph.save(tmp_path / "m.onnx", output)[output]
+    values = evaluate(read_network(tmp_path / "m.onnx"), graph.inputs)
+    np.testing.assert_allclose(values[output], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_an_engine_can_take_layers_over():
+    def silence_first(layer, arrays):
+        return np.zeros(layer.output.shape, np.float32) if layer.name == "conv1" else None
+
+    inputs = {"data": np.ones((1, 1, 28, 28), np.float32)}
+    values = evaluate(built_in("lenet", seed=0), inputs, take_over=silence_first, keep_all=True)
+    assert not values["pool1"].any()
+    assert values["conv2"].any()
+
+
+def test_an_image_is_resized_reordered_and_scaled(tmp_path):
+    Image.new("RGB", (9, 7), (10, 20, 30)).save(path := tmp_path / "a.PNG")
+    values = read_input(path, IMAGE, Preprocessing((1, 2, 3), (0.5,), bgr=True))
+    assert values.shape == IMAGE.shape
+    assert values[0, :, 1, 3].tolist() == [14.5, 9, 3.5]
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros((2, 4, 3)), r"needs the shape \(1, 3, 2, 4\)"),
+        (np.full((3, 2, 4), np.nan), "more than finite numbers"),
+        (np.array([{"a": 1}]), "not a whole .npy file of numbers"),
+    ],
+)
+def test_an_unsuitable_array_is_refused(array, message, tmp_path):
+    np.save(path := tmp_path / "a.npy", array)
+    with pytest.raises(InputError, match=message):
+        read_input(path, IMAGE)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.png"])
+def test_a_cut_off_file_is_refused(name, tmp_path):
+    np.save(tmp_path / "a.npy", np.ones(IMAGE.shape))
+    Image.effect_noise((30, 30), 50).save(tmp_path / "a.png")
+    data = (tmp_path / name).read_bytes()
+    for length in (0, 5, 20, len(data) // 2):
+        (tmp_path / name).write_bytes(data[:length])
+        with pytest.raises(InputError, match=name):
+            read_input(tmp_path / name, IMAGE)
