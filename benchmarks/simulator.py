@@ -1,18 +1,14 @@
-"""The NVDLA simulator's speed: `NPULAB_REFERENCE=... python benchmarks/simulator.py`."""
+"""The NVDLA simulator's speed: `python -m benchmarks.simulator`, with NPULAB_REFERENCE set."""
 
 import os
-import sys
 import tempfile
 from pathlib import Path
 
 import onnx
-from measure import cpu_seconds, whole_process
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
 import polars as pl
 
 import npulab
+from benchmarks.measure import cpu_seconds, whole_process
 from npulab.chip import load_chip
 from npulab.memory.replay import replay
 from validation import comparisons, dram_patterns

@@ -113,7 +113,6 @@ def main():
             families=error_table(grouped(known, "family")),
             held_out=error_table(grouped(held_out, "family")),
             networks=networks,
-            compiled=error_table(grouped(comparisons.compiled(), "precision"), "precision"),
             worst=cycle_table(every.top_k(8, by=pl.col("error").abs())),
             dram=error_table([*grouped(dram, "system"), ("all", dram)], "system"),
             row_hits=f"{dram['row_hit_error'].abs().mean():.4f}",

@@ -8,8 +8,6 @@ import npulab
 from npulab.api.run import read_subject, simulate
 from npulab.chip import load_chip
 from npulab.memory.replay import replay
-from validation.compiled import MEMORIES
-from validation.compiled_cases import CASES
 from validation.dram_patterns import SYSTEMS, pattern
 from validation.random_traces import random_trace
 
@@ -101,17 +99,6 @@ def shipped_traces(reference):
 def held_out():
     runs = pl.read_csv(DATA / "held_out.csv")
     return _beside_verilog(runs, lambda name: random_trace(*name.split("_")))
-
-
-def compiled():
-    """The compiler's programs, whose cycles on the Verilog `validation.compiled` recorded."""
-    rows = []
-    for run in pl.read_csv(DATA.with_name("compiled.csv")).iter_rows(named=True):
-        if case := CASES.get(run["case"]):
-            overrides = case.overrides(run["precision"]) | fixed_memory(*MEMORIES[run["memory"]])
-            ours = npulab.run(case.network(), overrides=overrides).summary["cycles"]
-            rows.append((run["precision"], ours / run["verilog_cycles"] - 1))
-    return pl.DataFrame(rows, schema=["precision", "error"], orient="row")
 
 
 def dram():

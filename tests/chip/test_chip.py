@@ -62,3 +62,9 @@ def test_a_bad_key_in_a_file_names_its_line(tmp_path):
 @pytest.mark.parametrize(("text", "size"), [("4096", 4096), ("64kB", 65536), ("1.5 MiB", 3 << 19)])
 def test_sizes(text, size):
     assert parse_bytes(text) == size
+
+
+def test_an_empty_chip_file_is_not_the_default_chip(tmp_path):
+    (tmp_path / "chip.toml").touch()
+    with pytest.raises(InputError, match="sets no key"):
+        load_chip(tmp_path / "chip.toml")

@@ -54,6 +54,8 @@ def _from_file(path: Path) -> Chip:
         tables = getattr(import_module(f"npulab.chip.{reader[0]}"), reader[1])(path)
     else:
         tables = {name.lower(): value for name, value in read_toml(path).items()}
+    if not tables:
+        raise InputError("sets no key", path=path, mend="start from `npulab chips NAME --out FILE`")
     base = tables.pop("base", None)
     try:
         return chip_from_dict(

@@ -1,6 +1,7 @@
 """The saved form of a result: result.json, Parquet tables to reopen, and CSV copies to read."""
 
 import io
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ class _Index(_Versioned):
     tables: list[str]
     timeline: _Clock | None
     files: list[str]
+    crc32: dict[str, int]  # of each Parquet file, which has no check of its own
 
 
 def _parquet(table: pl.DataFrame) -> bytes:
@@ -60,14 +62,17 @@ def write_result(
     inputs: Iterable[StrPath] = (),
 ) -> None:
     """Save `result` with the `extra` files, which are derived from it and not read back."""
-    files: dict[str, Contents] = {**result.files, **extra}
+    timeline, source = result.timeline, result.source
+    groups = {"tables": result.tables, "timeline": timeline.tables if timeline else {}}
+    stored = {
+        f"{group}/{name}.parquet": _parquet(table)
+        for group, tables in groups.items()
+        for name, table in tables.items()
+    }
+    files: dict[str, Contents] = {**result.files, **extra, **stored}
     for name, table in result.tables.items():
-        files[f"tables/{name}.parquet"] = _parquet(table)
         if f"{name}.csv" not in files:
             files[f"{name}.csv"] = csv_bytes(table)
-    timeline, source = result.timeline, result.source
-    for name, table in timeline.tables.items() if timeline else ():
-        files[f"timeline/{name}.parquet"] = _parquet(table)
     index = _Index(
         format=FORMAT,
         npulab_version=__version__,
@@ -78,6 +83,7 @@ def write_result(
         tables=list(result.tables),
         timeline=_Clock(timeline.tick_ns, timeline.unit, timeline.origin_ns) if timeline else None,
         files=list(result.files),
+        crc32={name: zlib.crc32(data) for name, data in stored.items()},
     )
     files[INDEX] = msgspec.json.format(msgspec.json.encode(index))
     protected = [*inputs, *([source.path] if source and source.path else [])]
@@ -112,20 +118,19 @@ def read_result(path: StrPath) -> ResultData:
         return inside(folder, name, path=folder / INDEX)
 
     def table(name: str) -> pl.DataFrame:
-        try:
-            return pl.read_parquet(io.BytesIO(read_bytes(member(f"{name}.parquet"))))
-        except pl.exceptions.PolarsError as error:
-            damaged = folder / f"{name}.parquet"
-            raise InputError("is damaged", path=damaged, mend="save the result again") from error
+        data = read_bytes(member(name))
+        if zlib.crc32(data) != index.crc32.get(name):
+            raise InputError("is damaged", path=folder / name, mend="save the result again")
+        return pl.read_parquet(io.BytesIO(data))
 
     timeline = None
     if index.timeline:
-        tables: dict[str, Any] = {name: table(f"timeline/{name}") for name in SCHEMAS}
+        tables: dict[str, Any] = {name: table(f"timeline/{name}.parquet") for name in SCHEMAS}
         timeline = Timeline(**msgspec.structs.asdict(index.timeline), **tables)
     return ResultData(
         kind=index.kind,
         summary=index.summary,
-        tables={name: table(f"tables/{name}") for name in index.tables},
+        tables={name: table(f"tables/{name}.parquet") for name in index.tables},
         timeline=timeline,
         chip=chip_from_dict(index.chip, path=folder / INDEX) if index.chip else None,
         source=Source(index.input.name, index.input.sha256) if index.input else None,
