@@ -2,17 +2,54 @@
 
 from npulab.kernels import inline_kernel, lean_kernel
 from npulab.memory import state, stepping
-from npulab.memory.messages import cycle_of, expect, submit
+from npulab.memory.messages import cycle_of, expect, reserve, submit
 from npulab.memory.state import NEVER, NONE, TICK_BITS, Record, Records, System
-from npulab.nvdla.timing import layout, ports
-from npulab.nvdla.timing.flow import settle
+from npulab.nvdla.timing import layout
+from npulab.nvdla.timing.flow import Marks, settle
 from npulab.nvdla.timing.host import run_host
 from npulab.nvdla.timing.layout import Tables
+from npulab.nvdla.timing.ports import LINE_BITS, line_piece
 from npulab.nvdla.timing.prefetcher import note_demand, prefetch
+from npulab.nvdla.timing.reads import deliver, issue_read, next_delivery
+from npulab.nvdla.timing.writes import choose_writer, collect_acknowledgements, write_line
 
 RUNNING, FLUSHING, ENDED = range(3)
 LOG_MARGIN = 1024  # more beats than all cores can log in one cycle
 _CYCLES_A_CALL = 1 << 21
+
+
+@inline_kernel
+def _exchange(
+    system: System, tables: Tables, core: Record, number: int, marks: Marks, now: int
+) -> None:
+    """Deliver the reads that are answered, and write a line. A responder with a cap on its
+    bandwidth does one of the two at a time, in turns."""
+    port = core.ports[number]
+    responder = system.settings[0].main[0] if number == layout.DBB else port.responder[0]
+    capped = port.direct and responder.cost
+    if capped and now < port.budget_at:
+        return
+    writes = port.write_at <= now and choose_writer(core, port, now)
+    while port.deliver_at <= now:
+        index, ready = next_delivery(system, core, port, number)
+        if ready == NEVER or (capped and (ready > now or (writes and port.write_turn))):
+            port.deliver_at = ready
+            break
+        time = ready
+        if capped:
+            cost = responder.cost * port.slots[index].beats
+            time, writes, port.write_turn = reserve(responder, now, cost), False, True
+            port.budget_at = port.deliver_at = time + cost
+        deliver(core, port, index, ready, time, tables.requests, marks)
+    if writes:
+        time = now
+        if capped:
+            writer = core.writers[port.writer]
+            cost = responder.cost * line_piece(core, writer.address, writer.atoms)[1]
+            time, port.write_turn = reserve(responder, now, cost), False
+            port.budget_at = time + cost
+        write_line(system, tables, core, port, marks, time)
+    collect_acknowledgements(system, core, port, marks)
 
 
 @inline_kernel
@@ -47,13 +84,13 @@ def _run_core(system: System, tables: Tables, core: Record, now: int) -> int:
     for number in range(2):
         port = core.ports[number]
         if port.issue_at <= now:
-            client = ports.issue_read(system, tables, core, port, now)
+            client = issue_read(system, tables, core, port, now)
             if client != NONE and core.prefetch < core.prefetch_last:
                 reader = core.readers[client]
-                end = reader.address + (reader.atoms << core.atom_bits) + 63 >> ports.LINE_BITS
-                note_demand(core, entries, reader.address >> ports.LINE_BITS, end)
+                end = reader.address + (reader.atoms << core.atom_bits) + 63 >> LINE_BITS
+                note_demand(core, entries, reader.address >> LINE_BITS, end)
         if min(port.deliver_at, port.write_at) <= now:
-            ports.exchange(system, tables, core, number, marks, now)
+            _exchange(system, tables, core, number, marks, now)
     settle(core, tables.requests, tables.steps, marks)
     wake: int = host.at
     if core.prefetch < core.prefetch_last:

@@ -1,4 +1,4 @@
-"""Kernels for a memory port: arbitration, outstanding limits, and data coming back.
+"""Kernels that a memory port's reads and writes share.
 
 A port is `direct` when a fixed responder sits right behind it. Otherwise each 64-byte line goes
 into the memory system with a token for its answer. A port narrower than a line sends one access
@@ -6,18 +6,14 @@ for the beats of a transaction that share a line.
 """
 
 from npulab.kernels import inline_kernel, inner_kernel, lowest_bit
-from npulab.memory import state
-from npulab.memory.messages import cycle_of, expect, reserve, submit
-from npulab.memory.state import NEVER, NONE, TICK_BITS, Record, Records, System
-from npulab.nvdla.timing import delays, layout
-from npulab.nvdla.timing.flow import LAST, Marks, did_put, set_mark, take
-from npulab.nvdla.timing.layout import READ_SLOTS, WRITE_SLOTS, Tables
+from npulab.memory.state import NEVER, NONE, Record, Records
+from npulab.nvdla.timing.layout import Tables
 
 LINE_BITS = 6
 
 
 @inner_kernel
-def _arbitrate(clients: Records, waiting: int, last: int, now: int) -> tuple[int, int]:
+def arbitrate(clients: Records, waiting: int, last: int, now: int) -> tuple[int, int]:
     """The first client after `last` that is ready by `now`, or NONE and the earliest time."""
     earliest = NEVER
     rotated = (waiting | waiting << 16) >> last + 1 & 0xFFFF
@@ -31,7 +27,7 @@ def _arbitrate(clients: Records, waiting: int, last: int, now: int) -> tuple[int
 
 
 @inline_kernel
-def _line_piece(core: Record, address: int, atoms: int) -> tuple[int, int]:
+def line_piece(core: Record, address: int, atoms: int) -> tuple[int, int]:
     """Of so many atoms from `address` on: those in its line, and the beats that they touch."""
     atoms = min(atoms, (64 - (address & 63)) >> core.atom_bits)
     last = address + (atoms << core.atom_bits) - 1
@@ -39,7 +35,7 @@ def _line_piece(core: Record, address: int, atoms: int) -> tuple[int, int]:
 
 
 @inline_kernel
-def _count(
+def count_beats(
     tables: Tables, core: Record, port: Record, is_write: int, address: int, beats: int
 ) -> None:
     control = tables.control[0]
@@ -50,302 +46,3 @@ def _count(
                 address >> core.beat_bits
             ) + beat << core.beat_bits | is_write
             control.logged += 1
-
-
-@inline_kernel
-def _credit_at(port: Record, lines: int) -> int:
-    """When the port may have so many more lines outstanding."""
-    oldest = port.reads + lines - 1 - port.max_reads
-    if oldest < 0:
-        return 0
-    if oldest >= port.delivered:
-        return NEVER
-    return int(port.slots[oldest % READ_SLOTS].freed)
-
-
-@inline_kernel
-def issue_read(system: System, tables: Tables, core: Record, port: Record, now: int) -> int:
-    """Send the transaction whose turn it is. Returns its client, or NONE."""
-    last = port.last_reader - (port.read_grants < port.weights[port.last_reader])
-    number, at = _arbitrate(core.readers, port.waiting_readers, last, now)
-    if number == NONE:
-        port.issue_at = at
-        return NONE
-    reader = core.readers[number]
-    # A port that allows fewer lines than a transaction has takes it in parts.
-    allowed = (port.max_reads << LINE_BITS) - (reader.address & 63) >> core.atom_bits
-    if allowed < reader.atoms:
-        reader.atoms, reader.ends_row = allowed, False
-    address, left = reader.address, reader.atoms
-    lines = (address + (left << core.atom_bits) - 1 >> LINE_BITS) - (address >> LINE_BITS) + 1
-    credit = _credit_at(port, lines)
-    if credit > now + lines:
-        port.issue_at = NEVER if credit == NEVER else credit - lines
-        return NONE
-    port.read_grants = port.read_grants + 1 if number == port.last_reader else 1
-    port.last_reader = number
-    time = max(reader.at, port.read_free)
-    while left:
-        atoms, beats = _line_piece(core, address, left)
-        time = max(time, _credit_at(port, 1))
-        index = port.reads % READ_SLOTS
-        slot = port.slots[index]
-        slot.client, slot.atoms, slot.beats, slot.issued = number, atoms, beats, time
-        slot.row, slot.ends_row = reader.row, reader.ends_row and atoms == left
-        slot.answered, slot.freed, slot.next = NEVER, NEVER, NONE
-        if not core.in_order:
-            if reader.first_slot == NONE:
-                reader.first_slot = index | reader.port << 8
-            else:
-                core.ports[reader.last_slot >> 8].slots[reader.last_slot & 255].next = (
-                    index | reader.port << 8
-                )
-            reader.last_slot = index | reader.port << 8
-        if port.direct:
-            port.ready[index] = time + port.responder[0].read_latency
-        else:
-            token = core.first_token + index
-            expect(system.tokens[token])
-            client = core.number * layout.READERS + number
-            submit(
-                system,
-                core.node,
-                time << TICK_BITS,
-                address >> LINE_BITS,
-                1,
-                state.READ,
-                token,
-                client,
-            )
-        _count(tables, core, port, 0, address, beats)
-        port.reads += 1
-        port.read_beats += beats
-        # DBB requests are single beats, while CVSRAM takes a transaction as one burst.
-        time += core.interval * (beats if reader.port == layout.DBB else atoms == left)
-        address += atoms << core.atom_bits
-        left -= atoms
-    port.read_free = time
-
-    for pair in range(reader.sent + 1 >> 1, reader.sent + reader.atoms + 1 >> 1):
-        end = min(2 * pair + 2, tables.requests[reader.row].atoms)
-        reader.slot_ends[reader.slots & 255] = reader.requested + end
-        reader.slots += 1
-    reader.sent += reader.atoms
-    if reader.ends_row:
-        reader.requested += reader.sent
-        reader.request_ends[reader.requests & 255] = reader.requested
-        reader.requests += 1
-        reader.row += 1
-        reader.sent = 0
-    reader.at = NEVER
-    port.waiting_readers &= ~(1 << number)
-    port.issue_at = time if port.waiting_readers else NEVER
-    port.deliver_at = min(port.deliver_at, now) if port.direct else port.deliver_at
-    core.stale |= 1 << number
-    return number
-
-
-@inline_kernel
-def _ready_at(system: System, core: Record, port: Record, index: int) -> int:
-    if port.direct:
-        return int(port.ready[index])
-    token = system.tokens[core.first_token + index]
-    return NEVER if token.pending else cycle_of(token.time)
-
-
-@inline_kernel
-def next_delivery(system: System, core: Record, port: Record, number: int) -> tuple[int, int]:
-    """The slot whose data goes to the core next, and when it is there; NEVER if not yet known."""
-    if port.delivered == port.reads:
-        return 0, NEVER
-    if core.in_order:
-        index = port.delivered % READ_SLOTS
-        return index, _ready_at(system, core, port, index)
-    best, earliest = 0, NEVER
-    for client in range(layout.READERS):
-        first = core.readers[client].first_slot
-        if first != NONE and first >> 8 == number:
-            ready = _ready_at(system, core, port, first & 255)
-            if ready < earliest:
-                best, earliest = first & 255, ready
-    return best, earliest
-
-
-@inline_kernel
-def _write_to_buffer(reader: Record, request: Record, slot: Record, time: int) -> int:
-    """CDMA takes a line's atoms in pairs, and returns when it began.
-
-    It writes the buffer once a cycle, from both lanes when each has an atom. While it writes
-    single atoms of a lane, it takes no data in every other cycle.
-    """
-    start = time = max(time, reader.taken_at + (0 if reader.received else request.lead))
-    waiting = (reader.received & 1) + slot.atoms
-    reader.received = 0 if slot.ends_row else reader.received + slot.atoms
-    while waiting > 1 or (waiting and slot.ends_row):
-        atoms = min(waiting, 2)
-        waiting -= atoms
-        time += time <= reader.written_at and time - reader.writing_from & 1
-        singles = 0
-        if request.lane == layout.FIRST_LANE or request.lane == layout.SECOND_LANE:
-            sign = 1 if request.lane == layout.FIRST_LANE else -1
-            singles = min(atoms, max(0, -sign * reader.lead))
-            reader.lead += sign * atoms
-        elif request.lane != layout.WHOLE:
-            singles = atoms if request.lane == layout.NARROW_LANE else atoms & 1
-        time += 1
-        if singles:
-            if time > reader.written_at:
-                reader.writing_from = reader.written_at = time
-            reader.written_at += singles
-    reader.taken_at = time
-    return int(start)
-
-
-@inline_kernel
-def deliver(
-    core: Record, port: Record, index: int, ready: int, time: int, requests: Records, marks: Marks
-) -> None:
-    """Hand a line to its client, from `time` on. CDMA has no latency FIFO, so it blocks."""
-    slot = port.slots[index]
-    reader, channel = core.readers[slot.client], core.channels[slot.client]
-    # A responder's first cycle is the port's own, so that ideal memory keeps nobody waiting.
-    core.memory_cycles += max(0, ready - max(slot.issued + port.direct, core.memory_until))
-    core.memory_until = max(core.memory_until, ready)
-    time = max(time, port.delivery_free)
-    reader.first_slot, slot.answered = slot.next, core.memory_until
-    if reader.depth:
-        time += slot.beats - 1
-        for atom in range(channel.produced, channel.produced + slot.atoms):
-            channel.put[atom & LAST] = time + reader.latency
-        did_put(core, channel, slot.atoms)
-        core.stale |= channel.watcher
-        channel.watcher = 0
-    else:
-        request = requests[slot.row]
-        waiting = reader.beat_times[reader.beats - delays.EGRESS_BEATS & 15]
-        time = max(time, waiting + delays.EGRESS) + slot.beats - 1
-        start = _write_to_buffer(reader, request, slot, time)
-        reader.beat_times[reader.beats & 15] = start
-        reader.beats += 1
-        channel.produced += slot.atoms
-        take(core, channel, slot.atoms, start)
-        if slot.ends_row:
-            set_mark(core, marks, request.sets, max(reader.taken_at + 1, reader.written_at))
-    port.delivery_free = time + 1
-    slot.freed = time + delays.READ_CREDIT_LOOP
-    while port.delivered < port.reads and port.slots[port.delivered % READ_SLOTS].freed != NEVER:
-        port.delivered += 1
-    if port.waiting_readers and port.issue_at == NEVER:
-        port.issue_at = port.read_free
-
-
-@inline_kernel
-def collect_acknowledgements(system: System, core: Record, port: Record, marks: Marks) -> None:
-    while port.acknowledged < port.writes:
-        index = port.acknowledged % WRITE_SLOTS
-        if not port.direct:
-            token = system.tokens[core.first_token + READ_SLOTS + index]
-            if token.pending:
-                return
-            # Acknowledgements come in order.
-            before = port.write_times[(index - 1) % WRITE_SLOTS]
-            port.write_times[index] = max(before, cycle_of(token.time) + 1)
-        set_mark(core, marks, port.write_marks[index], port.write_times[index])
-        port.acknowledged += 1
-        if port.waiting_writers and port.write_at == NEVER:
-            port.write_at = 0
-
-
-@inline_kernel
-def choose_writer(core: Record, port: Record, now: int) -> bool:
-    """Whether a line can be written now. If not, `write_at` says when to look again."""
-    at = port.write_free
-    oldest = port.writes - port.max_writes
-    if oldest >= 0:
-        known = oldest < port.acknowledged
-        credit = port.write_times[oldest % WRITE_SLOTS] + delays.WRITE_CREDIT_LOOP
-        at = max(at, credit) if known else NEVER
-    if port.writer == NONE and at <= now:
-        last = port.last_writer - (
-            port.write_grants < port.weights[layout.READERS + port.last_writer]
-        )
-        port.writer, at = _arbitrate(core.writers, port.waiting_writers, last, now)
-        if port.writer != NONE:
-            port.write_grants = port.write_grants + 1 if port.writer == port.last_writer else 1
-            port.last_writer = port.writer
-    port.write_at = at
-    return bool(at <= now)
-
-
-@inline_kernel
-def write_line(
-    system: System, tables: Tables, core: Record, port: Record, marks: Marks, time: int
-) -> None:
-    number = port.writer
-    writer = core.writers[number]
-    atoms, beats = _line_piece(core, writer.address, writer.atoms)
-    index = port.writes % WRITE_SLOTS
-    mark = tables.requests[writer.row].sets if writer.ends_row and atoms == writer.atoms else 0
-    if port.direct:
-        port.write_times[index] = time + beats - 1 + port.responder[0].write_latency
-    else:
-        token = core.first_token + READ_SLOTS + index
-        expect(system.tokens[token])
-        sent = time + beats - 1 << TICK_BITS
-        submit(system, core.node, sent, writer.address >> LINE_BITS, 1, state.WRITE, token, 0)
-        if core.posted_writes:
-            set_mark(core, marks, mark, time + beats)
-            mark = 0
-    port.write_marks[index] = mark
-    _count(tables, core, port, 1, writer.address, beats)
-    port.writes += 1
-    port.write_beats += beats
-    port.write_free = time + beats * (core.interval if writer.port == layout.DBB else 1)
-    take(core, core.channels[layout.WRITE_CHANNEL + number], atoms, time)
-    writer.address += atoms << core.atom_bits
-    writer.atoms -= atoms
-    writer.sent += atoms
-    if not writer.atoms:
-        if writer.ends_row:
-            writer.row += 1
-            writer.sent = 0
-        # Loading the next transaction cannot have run further ahead than the FIFOs are deep.
-        writer.clock = max(writer.clock, time - delays.WRITE_PATH_ATOMS)
-        writer.at, port.writer = NEVER, NONE
-        port.waiting_writers &= ~(1 << number)
-        core.stale |= 1 << layout.FIRST_WRITER_BIT + number
-    port.write_at = port.write_free if port.waiting_writers else NEVER
-
-
-@inline_kernel
-def exchange(
-    system: System, tables: Tables, core: Record, number: int, marks: Marks, now: int
-) -> None:
-    """Deliver the reads that are answered, and write a line. A responder with a cap on its
-    bandwidth does one of the two at a time, in turns."""
-    port = core.ports[number]
-    responder = system.settings[0].main[0] if number == layout.DBB else port.responder[0]
-    capped = port.direct and responder.cost
-    if capped and now < port.budget_at:
-        return
-    writes = port.write_at <= now and choose_writer(core, port, now)
-    while port.deliver_at <= now:
-        index, ready = next_delivery(system, core, port, number)
-        if ready == NEVER or (capped and (ready > now or (writes and port.write_turn))):
-            port.deliver_at = ready
-            break
-        time = ready
-        if capped:
-            cost = responder.cost * port.slots[index].beats
-            time, writes, port.write_turn = reserve(responder, now, cost), False, True
-            port.budget_at = port.deliver_at = time + cost
-        deliver(core, port, index, ready, time, tables.requests, marks)
-    if writes:
-        time = now
-        if capped:
-            writer = core.writers[port.writer]
-            cost = responder.cost * _line_piece(core, writer.address, writer.atoms)[1]
-            time, port.write_turn = reserve(responder, now, cost), False
-            port.budget_at = time + cost
-        write_line(system, tables, core, port, marks, time)
-    collect_acknowledgements(system, core, port, marks)
