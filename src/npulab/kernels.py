@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -53,14 +54,17 @@ def _sources(module_name: str) -> frozenset[str]:
     return frozenset(found)
 
 
-def kernel(function: Function, **options: Any) -> Function:
+def kernel(function: Function, *, cache: bool = True, **options: Any) -> Function:
     """Compile `function` on first use.
 
     Numba drops a cached kernel only when its own file changes, and would go on running old
     callees after an upgrade. Here the files that it imports from count too. Take constants that
     a kernel uses through their module (`layout.SIZE`) or beside a function or class of it.
     """
-    dispatcher = numba.njit(**{"cache": True, "nogil": True, **options})(function)
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    if cache and not numba.config.DISABLE_JIT:
+        with suppress(RuntimeError):  # no folder can be written, so each process compiles
+            dispatcher.enable_caching()
     if index := getattr(getattr(dispatcher, "_cache", None), "_cache_file", None):
         index._source_stamp = sorted(map(_stamp, _sources(function.__module__)))
     return cast(Function, dispatcher)
