@@ -15,7 +15,8 @@ from npulab.nvdla.compiler import compile_network
 
 NET = """
 name: "tiny"  # a comment, with ünïcode
-layer { name: "data" type: "Input" top: "data" input_param { shape { dim: 10 dim: 2 dim: 6 dim: 6 } } }
+layer { name: "data" type: "Input" top: "data"
+        input_param { shape { dim: 10 dim: 2 dim: 6 dim: 6 } } }
 layer { name: "conv" type: "Convolution" bottom: "data" top: "conv"
         convolution_param { num_output: 4 kernel_h: 3 kernel_w: 1 pad_h: 1 group: 2 } }
 layer { name: "bn" type: "BatchNorm" bottom: "conv" top: "conv" }
@@ -27,7 +28,8 @@ layer { name: "pool" type: "Pooling" bottom: "conv" top: "pool"
 layer { name: "halves" type: "Slice" bottom: "pool" top: "a" top: "b" }
 layer { name: "less" type: "Eltwise" bottom: "a" bottom: "b" top: "less"
         eltwise_param { coeff: 1 coeff: -1 } }
-layer { name: "fc" type: "InnerProduct" bottom: "less" top: "fc" inner_product_param { num_output: 3 } }
+layer { name: "fc" type: "InnerProduct" bottom: "less" top: "fc"
+        inner_product_param { num_output: 3 } }
 layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "loss" }
 """
 BLOBS = {
@@ -98,7 +100,7 @@ def test_a_file_saved_on_windows_reads_the_same(prototxt):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("stride", "strid", 'line 11: .*no field named "strid"'),
+        ("stride", "strid", 'line 12: .*no field named "strid"'),
         ('"ReLU"', '"Python"', "layer 'relu': the type 'Python' is unknown"),
         (
             'bottom: "less"',

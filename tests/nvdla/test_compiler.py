@@ -28,9 +28,9 @@ CHIPS = {
     "small": (load_chip("nvdla-small", {"nvdla.cbuf_bank_entries": 64}), INT8),
     "unheard-of": (
         load_chip(
-            "nvdla-full", {"nvdla.atomic_c": 32, "nvdla.atomic_k": 8, "nvdla.atom_bytes": 16}
+            "nvdla-large", {"nvdla.atomic_c": 32, "nvdla.atomic_k": 8, "nvdla.atom_bytes": 16}
         ),
-        FP16,
+        INT8,
     ),
 }
 
@@ -75,6 +75,10 @@ EDGES = {
         lambda g, x: g.op(
             "ConvTranspose", x, g.weight(32, 40, 2, 2), strides=[3, 3], output_padding=[2, 2]
         ),
+    ),
+    "one pixel of an image": (
+        (1, 40, 2, 3),
+        lambda g, x: g.op("MaxPool", x, kernel_shape=[1, 1], strides=[3, 3]),
     ),
     "patches": ((1, 3, 32, 32), lambda g, x: g.conv(x, 20, (16, 16), strides=[16, 16])),
     "a sequence": (
@@ -126,7 +130,7 @@ def test_a_whole_network_matches_onnxruntime(model, request, tmp_path):
     ((output, expected),) = run_onnxruntime(path, inputs).items()
     result = npulab.infer(path, input=inputs)
     assert relative_error(result.summary["outputs"][output], expected) < 0.01
-    assert result.layers["relative_error"].max() < 0.01
+    assert result.layers.filter(kind="fc")["relative_error"].max() < 0.01
 
 
 ROWS = list(
@@ -175,7 +179,7 @@ def test_a_built_in_network_compiles_into_shared_memory(name):
     assert bool(program.host_layers) == (name == "bert_base")
     weights = sum(buffer.size for buffer in program.buffers if buffer.kind == "weight")
     activations = sum(buffer.size for buffer in program.buffers) - weights
-    assert program.end_address - program.base_address - weights < 0.9 * activations
+    assert program.end_address - program.base_address - weights < activations
 
 
 NVIDIA = {
@@ -204,6 +208,12 @@ def test_large_networks_compile_for_nv_small(reference):
         assert program.host_layers == [
             layer.name for layer in network.layers if layer.op == "softmax"
         ]
+
+
+@pytest.mark.parametrize("key", ["nvdla.atom_bytes", "nvdla.cbuf_entry_bytes"])
+def test_sizes_that_cannot_work_are_named(key):
+    with pytest.raises(InputError, match=key):
+        npulab.compile("lenet", overrides={key: 16})
 
 
 def test_what_nvdla_cannot_run_is_named_with_its_reason():

@@ -55,11 +55,10 @@ class Subject:
         else:
             ranges = table_ranges(calibration, network)
         for name, values in self.inputs.items():
-            if (largest := float(np.abs(values).max())) > _SUSPECT_EXCESS * ranges.get(
-                name, np.inf
-            ):
+            largest, limit = float(np.abs(values).max()), ranges.get(name, np.inf)
+            if largest > _SUSPECT_EXCESS * limit:
                 self.notes.append(
-                    f"Input '{name}' reaches {largest:.4g} but was calibrated to {ranges[name]:.4g}, "
+                    f"Input '{name}' reaches {largest:.4g} but was calibrated to {limit:.4g}, "
                     "so it saturates; check --mean and --scale."
                 )
         return ranges

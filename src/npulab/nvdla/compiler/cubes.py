@@ -135,6 +135,8 @@ def merge_samples(cubes: Sequence[Cube]) -> list[Cube]:
 
     Each cube is one line a sample. They become rows where all allow it, as these move faster.
     """
+    if cubes[0].samples == 1:
+        return list(cubes)
     if all(cube.sample_stride == cube.format.atom_bytes and cube.is_pixel for cube in cubes):
         return [
             c._replace(

@@ -9,7 +9,7 @@ from npulab.nvdla.compiler.cubes import Cube, Span, Storage
 from npulab.nvdla.compiler.numerics import PassNumbers, multiplier
 from npulab.nvdla.compiler.pooling import Pool
 from npulab.nvdla.compiler.tables import Lookup
-from npulab.nvdla.compiler.target import Target
+from npulab.nvdla.compiler.target import Target, UnsupportedError
 from npulab.nvdla.compiler.windows import Axis, Reach
 from npulab.nvdla.layout import entries_per_line
 from npulab.nvdla.trace.operations import SDP_STAGES
@@ -52,6 +52,8 @@ class Job:
         if prefix != "dst":
             self.reads.setdefault(unit, []).append(memory)
         if isinstance(memory, Cube):
+            if memory.is_pixel and not memory.has_adjacent_surfaces:
+                raise UnsupportedError("it needs a single pixel out of a larger image")
             self.fields[unit][f"{prefix}_line_stride"] = memory.line_stride
             self.fields[unit][f"{prefix}_surface_stride"] = memory.surface_stride
         if prefix in ("src", "dst"):

@@ -17,7 +17,7 @@ from npulab.nvdla.compiler.pointwise import FUNCTIONS, POINTWISE, Chain, Constan
 from npulab.nvdla.compiler.pooling import Pool, pool_passes
 from npulab.nvdla.compiler.tables import function_lookup, lrn_lookup
 from npulab.nvdla.compiler.target import MAX_CHANNELS, Target, UnsupportedError
-from npulab.nvdla.compiler.tiling import Problem, best_tiling
+from npulab.nvdla.compiler.tiling import Problem, best_depth, best_tiling
 from npulab.nvdla.compiler.values import Fetch, Values, joins_channels
 from npulab.nvdla.layout import ceil_div
 
@@ -80,12 +80,8 @@ class Lowering:
             self.values.run_on_host(layer, None)
             return
         if layer.op not in self._rules:
-            product = layer.op == "matmul"
-            raise UnsupportedError(
-                "NVDLA multiplies only by constant matrices"
-                if product
-                else f"NVDLA has no {layer.op}"
-            )
+            lacking = "product of two computed matrices" if layer.op == "matmul" else layer.op
+            raise UnsupportedError(f"NVDLA has no {lacking}")
         if layer.op not in VIEWS:
             if not layer.activations or not all(t.elements for t in (*layer.inputs, layer.output)):
                 raise UnsupportedError("it has no computed input, or an empty one")
@@ -128,13 +124,9 @@ class Lowering:
         if whole and layer.groups == 1 and not any(layer.window.pads) and dims[2:] == (1, 1):
             self._dense(layer, self._image(x), chain)
             return
-        folding = None
-        if (
-            x.name in values.laid_out
-            and layer.groups == 1
-            and x.shape[1] < self.target.format.lanes
-        ):
-            folding = best_folding(layer, self._cycles)
+        folding, thin = None, layer.groups == 1 and x.shape[1] < self.target.format.lanes
+        if thin and x.name in values.laid_out:
+            folding = best_folding(layer, lambda problem: best_depth(problem, self.target)[0])
         if folding:
             problem = folding.problem
             stored = (dims[0], problem.depth, problem.rows.inputs, problem.columns.inputs)
@@ -172,13 +164,11 @@ class Lowering:
         values = self.values
         # Long sequences of vectors move faster side by side; a few are better kept whole.
         as_row = unmerged is not None and start.dims[0] > _FEW_VECTORS * values.batch
-        depth = products.best_depth(conv, self.target)
+        depth = self._depth(conv)
         parts, sums = products.channel_parts(conv, depth), []
         if len(parts) > 1:
             start = self.fuser.extend(start, lambda chain: not chain.steps)
-            for index in range(len(parts) - 1):
-                sums.append(values.scratch(start.tensor, f"sum{index}", start.dims, as_row=as_row))
-                sums[-1].storage.scale *= _PARTIAL_SUM_HEADROOM if values.scales else 1
+            sums = self._partial_sums(start.tensor, start.dims, len(parts) - 1, as_row)
             start = start._replace(chain=start.chain.then(Step("add", sums[-1])))
         fused = self.fuser.extend(start)
         if unmerged is None:
@@ -193,6 +183,17 @@ class Lowering:
             parts = products.channel_parts(unmerged[1](lines), depth)
         self._accumulate(parts, chain, fused.pool, outputs)
         self._finish(fused, result)
+
+    def _depth(self, conv: Convolution) -> int:
+        return best_depth(conv.problem._replace(samples=conv.source.samples), self.target)[1]
+
+    def _partial_sums(
+        self, tensor: Tensor, dims: Dims, count: int, as_row: bool = False
+    ) -> list[Cube]:
+        sums = [self.values.scratch(tensor, f"sum{n}", dims, as_row=as_row) for n in range(count)]
+        for cube in sums if self.values.scales else ():
+            cube.storage.scale *= _PARTIAL_SUM_HEADROOM
+        return sums
 
     def _accumulate(
         self, parts: list[Convolution], chain: Chain, pool: Pool | None, outputs: list[Cube]
@@ -217,15 +218,22 @@ class Lowering:
         """A convolution for each phase. Rows interleave by their stride, and columns by a copy."""
         values, chain, source = self.values, self._bias(layer), self._image(layer.input)
         samples, channels, height, width = dims = values.natural_dims(layer.output)
-        fused = self.fuser.extend(Fused(chain, layer.output, dims), lambda chain: not chain.cubes)
+        macs = layer.macs * values.batch
+        phases = [
+            (column, rows, products.channel_parts(conv, self._depth(conv)))
+            for column, rows, conv in products.transposed_phases(layer, source, macs)
+        ]
+        split = any(len(parts) > 1 for *_, parts in phases)
+        start = Fused(chain, layer.output, dims)
+        fused = self.fuser.extend(start, lambda chain: not (chain.steps if split else chain.cubes))
         result, stride = values.allocate(fused.tensor, dims), layer.window.stride[1]
         narrow = (samples, channels, height, ceil_div(width, stride))
         planes = [values.scratch(fused.tensor, f"phase{n}", narrow) for n in range(stride)]
-        for column, rows, conv in products.transposed_phases(
-            layer, source, layer.macs * values.batch
-        ):
+        for column, rows, parts in phases:
             plane = (planes[column] if stride > 1 else result).part(rows=rows)
-            self.passes.convolve(conv, fused.chain, None, plane)
+            sums = self._partial_sums(fused.tensor, plane.dims, len(parts) - 1)
+            last = fused.chain.then(Step("add", sums[-1])) if sums else fused.chain
+            self._accumulate(parts, last, None, [*sums, plane])
         if stride > 1:
             self._interleave(layer, planes, result, fused.tensor)
         self._finish(fused, result)
@@ -255,16 +263,11 @@ class Lowering:
         main = min(whole or layer.activations, key=lambda tensor: tensor.name not in values.cubes)
         main = layer.input if layer.op in ("div", "prelu") and layer.input in whole else main
         dims = values.dims(main)
-        if layer.op in ("batch_norm", "scale") and len(main.shape) != 2:
-            dims = (
-                _by_channel(main, values.batch)
-                if len(main.shape) != 4
-                else values.natural_dims(main)
-            )
+        if layer.op in ("batch_norm", "scale") and len(main.shape) > 2:
+            dims = _by_channel(main, values.batch)
         steps = self.fuser.steps(layer, main, dims, fusing=False)
-        source, as_row = values.on_device(main, dims), False
-        if source.is_pixel:
-            as_row = not source.has_adjacent_surfaces
+        source = values.on_device(main, dims)
+        as_row = source.is_pixel and not source.has_adjacent_surfaces
         if layer.op in FUNCTIONS and not self.target.nvdla.sdp_ew_throughput:
             result = values.allocate(layer.output, dims, as_row=as_row)
             lookup = function_lookup(layer.op, source.storage.scale, self.target.format)
@@ -356,5 +359,5 @@ class Lowering:
 
 
 def _by_channel(tensor: Tensor, batch: int) -> Dims:
-    """A tensor of any rank as an image whose channels are its second axis."""
-    return tensor.shape[0] * batch, tensor.shape[1], 1, prod(tensor.shape[2:])
+    """A tensor of three or more axes as an image whose channels are its second axis."""
+    return tensor.shape[0] * batch, tensor.shape[1], prod(tensor.shape[2:-1]), tensor.shape[-1]

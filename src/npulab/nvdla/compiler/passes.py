@@ -163,6 +163,9 @@ class Passes:
         down = pool.rows if pool else Axis(result.height, result.height)
         bands = ceil_div(result.height, (MAX_CUBE_SIDE - down.span) // down.stride + 1)
         strips = ceil_div(result.width, pool.max_columns if pool else MAX_CUBE_SIDE)
+        if pool:
+            used = (axis.reach(range(axis.outputs)).inputs for axis in (down, pool.columns))
+            source = source.part(None, None, *used)
         apart = (c.is_pixel and not c.has_adjacent_surfaces for c in (source, result, *operands))
         depth = self.target.format.lanes if any(apart) else MAX_CUBE_SIDE
         self._reserve(layer, result.samples, ceil_div(result.channels, depth), bands, strips)

@@ -11,8 +11,8 @@ import numpy as np
 from npulab.network import Layer
 from npulab.nvdla.compiler.cubes import Cube, Dims
 from npulab.nvdla.compiler.passes import Convolution
-from npulab.nvdla.compiler.target import MAX_KERNEL_SIDE, Target
-from npulab.nvdla.compiler.tiling import Problem, best_tiling
+from npulab.nvdla.compiler.target import MAX_KERNEL_SIDE
+from npulab.nvdla.compiler.tiling import Problem
 from npulab.nvdla.compiler.windows import Axis, chunks, window_axes
 from npulab.nvdla.layout import Array, ceil_div, round_up
 
@@ -37,14 +37,13 @@ def as_lines(source: Cube) -> Cube:
     """Each sample as a single line, which a kernel as wide covers in one window."""
     form, pixels = source.format, source.height * source.width
     width = max(n for n in range(1, min(pixels, MAX_KERNEL_SIDE) + 1) if pixels % n == 0)
+    stride = width * form.atom_bytes
+    lines = source._replace(height=1, width=width, line_stride=stride, origin=None)
     if width == pixels:
-        return source._replace(height=1, width=width, origin=None)
+        return lines
     # Each run of `width` pixels passes for a surface of its own.
     channels = round_up(source.channels, form.lanes) * pixels // width
-    stride = width * form.atom_bytes
-    return source._replace(
-        channels=channels, height=1, width=width, surface_stride=stride, origin=None
-    )
+    return lines._replace(channels=channels, surface_stride=stride)
 
 
 def dense(layer: Layer, stored: Dims, lines: Cube, macs: int) -> Convolution:
@@ -69,25 +68,6 @@ def selection(source: Cube, channels: list[int]) -> Convolution:
     rows, columns = Axis(source.height, source.height), Axis(source.width, source.width)
     problem = Problem(rows, columns, len(channels), 1, tuple(channels))
     return Convolution(source, problem, lambda: np.ones((len(channels), 1, 1, 1)), 0)
-
-
-def best_depth(conv: Convolution, target: Target) -> int:
-    """How many of a kernel's channels one pass should take."""
-    problem, lanes = conv.problem._replace(samples=conv.source.samples), target.format.lanes
-    taps = problem.rows.kernel * problem.columns.kernel
-    group_bytes = problem.depth * taps * target.nvdla.atomic_k
-    options: list[tuple[float, int]] = []
-    count = 1
-    while len(options) < 3 and count < 2 * ceil_div(problem.depth, lanes):
-        depth = min(problem.depth, round_up(ceil_div(problem.depth, count), lanes))
-        tiling = best_tiling(problem._replace(depth=depth, operands=int(count > 1)), target)
-        if tiling:
-            options.append((tiling.cycles * problem.depth / depth, depth))
-            # Partial sums are rounded in memory, so integers split only as far as they must.
-            if target.format.is_integer or 3 * group_bytes < target.nvdla.cbuf_bytes:
-                break
-        count = max(count + 1, count * 3 // 2)
-    return min(options, default=(0, problem.depth))[1]
 
 
 def channel_parts(conv: Convolution, depth: int) -> list[Convolution]:

@@ -7,6 +7,7 @@ between jobs and, unless the weights stay buffered, another reading of the weigh
 
 from collections.abc import Iterator
 from functools import lru_cache
+from math import inf
 from typing import NamedTuple
 
 from npulab.nvdla.compiler.pooling import Pool
@@ -122,6 +123,23 @@ def best_tiling(problem: Problem, target: Target) -> Tiling | None:
         for tiling in _Chunk(problem, target, kernels).tilings()
     )
     return min(found, key=lambda tiling: tiling.cycles, default=None)
+
+
+def best_depth(problem: Problem, target: Target) -> tuple[float, int]:
+    """The cycles, and how many of a kernel's channels one pass takes, if they may be split."""
+    lanes, taps = target.format.lanes, problem.rows.kernel * problem.columns.kernel
+    crowds_buffer = 3 * problem.depth * taps * target.nvdla.atomic_k >= target.nvdla.cbuf_bytes
+    options: list[tuple[float, int]] = []
+    count = 1
+    while len(options) < 3 and count < 2 * ceil_div(problem.depth, lanes):
+        depth = min(problem.depth, round_up(ceil_div(problem.depth, count), lanes))
+        if tiling := best_tiling(problem._replace(depth=depth, operands=int(count > 1)), target):
+            options.append((tiling.cycles * problem.depth / depth, depth))
+            # Partial sums are rounded in memory, so integers split only as far as they must.
+            if target.format.is_integer or not crowds_buffer:
+                break
+        count = max(count + 1, count * 3 // 2)
+    return min(options, default=(inf, problem.depth))
 
 
 class _Chunk:
