@@ -25,6 +25,11 @@ class Blocks:
     """For each buffer: its block, and its offset within that block."""
     within: Ints
 
+    @classmethod
+    def of_each(cls, problem: Problem) -> "Blocks":
+        """Every buffer as a block of its own."""
+        return cls(problem, np.arange(len(problem.size)), np.zeros_like(problem.size))
+
     def unglue(self, offsets: Ints) -> Ints:
         return offsets[self.block] + self.within
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 
 # These keep every sum within int64, and every number exact in a browser.
 MAX_BYTES = MAX_TIME = 1 << 53

@@ -9,10 +9,9 @@ Stretches of time that no unplaced buffer joins are solved one after another.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from npulab.kernels import inner_kernel, lean_kernel
-from npulab.planner.buffers import Ints, Problem
+from npulab.planner.buffers import Floats, Ints, Problem
 
 FOUND, IMPOSSIBLE, UNDECIDED = range(3)
 MAX_PIECES = 1500
@@ -22,8 +21,6 @@ _NONE = -1
 _UNREACHABLE = 1 << 61
 _REST, _BOUND, _PLACED = range(3)
 _BUFFER, _TRAIL, _FROM, _TO, _REFUSED = range(5)
-
-Floats = NDArray[np.float64]
 
 
 class Search(NamedTuple):

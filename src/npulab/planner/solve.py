@@ -11,6 +11,7 @@ from itertools import count
 
 import numpy as np
 
+from npulab.planner.blocks import Blocks
 from npulab.planner.buffers import FREE, Buffer, Ints, Problem
 from npulab.planner.quick import quick_offsets
 from npulab.runner import core_count
@@ -95,14 +96,13 @@ def _lower_bound(problem: Problem) -> int:
     return bound
 
 
-@dataclass
+@dataclass(eq=False)
 class _Part:
     """Buffers that can be planned apart from all others, above the offset `base`."""
 
     members: Ints
     base: int
     attempts: int = 0
-    problem: Problem | None = None
 
 
 def _split(problem: Problem, members: Ints, offsets: Ints) -> Iterator[_Part]:
@@ -142,7 +142,7 @@ def _improve(
     problem: Problem, offsets: Ints | None, bound: int, goal: int, time_limit_s: float
 ) -> tuple[Ints, int]:
     """Keep all cores trying the part with the highest peak."""
-    from npulab.planner.attempts import Attempt, load_kernels
+    from npulab.planner.attempts import Attempt, Found, load_kernels
 
     load_kernels()
     deadline = time.monotonic() + time_limit_s
@@ -152,8 +152,8 @@ def _improve(
         offsets = np.maximum(problem.fixed, 0)
         if len(held):
             first = Attempt(problem.subset(held), 0, 1 << 62, bound, goal, halt).run()
-            assert first.offsets is not None
-            offsets[held] = first.offsets
+            assert first.best
+            offsets[held] = first.best.offsets
     if problem.peak(offsets) <= goal:
         return offsets, bound
 
@@ -164,6 +164,7 @@ def _improve(
     parts = [(-peak(part), next(tickets), part) for part in _split(problem, held, offsets)]
     heapq.heapify(parts)
     running: deque[tuple[_Part, Future[Attempt]]] = deque()
+    opened: dict[_Part, tuple[Problem, Found]] = {}
     workers = core_count()
     with ThreadPoolExecutor(workers) as pool:
         try:
@@ -174,20 +175,29 @@ def _improve(
                     break
                 # Results are taken in the order of starting, so a run does not depend on timing.
                 while len(running) < workers:
-                    part.problem = part.problem or problem.subset(part.members)
+                    if part not in opened:
+                        whole = Blocks.of_each(problem.subset(part.members))
+                        opened[part] = (
+                            whole.problem,
+                            Found(whole, offsets[part.members] - part.base),
+                        )
+                    subset, best = opened[part]
                     part.attempts += 1
                     top, least, enough = (
                         h - part.base for h in (peak(part), bound, max(goal, bound))
                     )
-                    attempt = Attempt(part.problem, part.attempts, top, least, enough, halt)
+                    attempt = Attempt(subset, part.attempts, top, least, enough, halt, best)
                     running.append((part, pool.submit(attempt.run)))
                 part, future = running.popleft()
                 wait([future], min(deadline - time.monotonic(), 1e6))
                 halt[0] = time.monotonic() >= deadline
                 attempt = future.result()
                 bound = max(bound, part.base + attempt.bound)
-                if attempt.offsets is not None and part.base + attempt.peak < peak(part):
-                    offsets[part.members] = part.base + attempt.offsets
+                if attempt.best and part.base + attempt.peak < peak(part):
+                    opened[part] = attempt.problem, attempt.best
+                    offsets[part.members] = part.base + attempt.best.blocks.unglue(
+                        attempt.best.offsets
+                    )
         finally:
             halt[0] = 1
     return offsets, bound

@@ -8,10 +8,8 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from npulab.planner.buffers import FREE, Buffer, Ints, Problem
+from npulab.planner.buffers import FREE, Buffer, Floats, Ints, Problem
 from npulab.planner.quick import FirstFit
-
-_Floats = NDArray[np.float64]
 
 # Limits on work and not on time, so that the answer is the same on every run.
 _SEARCH_NODES = 50
@@ -56,7 +54,7 @@ def choose_fast(buffers: Sequence[Buffer], benefits: Sequence[float], capacity: 
     return TierChoice(offsets, gained, max(bound, gained))
 
 
-def _knapsack(problem: Problem, benefit: _Floats, capacity: int) -> tuple[NDArray[np.bool_], float]:
+def _knapsack(problem: Problem, benefit: Floats, capacity: int) -> tuple[NDArray[np.bool_], float]:
     """The best set whose live bytes never pass the capacity, and a bound on its benefit."""
     count = len(benefit)
     crowded = np.flatnonzero(problem.loads() > capacity)
@@ -65,7 +63,7 @@ def _knapsack(problem: Problem, benefit: _Floats, capacity: int) -> tuple[NDArra
 
     import highspy
 
-    solver = highspy.Highs()  # type: ignore[no-untyped-call]
+    solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
     solver.setOptionValue("mip_max_nodes", _SEARCH_NODES)
     solver.setOptionValue("mip_rel_gap", _CLOSE_ENOUGH)
@@ -86,7 +84,7 @@ def _knapsack(problem: Problem, benefit: _Floats, capacity: int) -> tuple[NDArra
     return np.array(solver.getSolution().col_value) > 0.5, float(bound)
 
 
-def _pack(problem: Problem, benefit: _Floats, capacity: int, chosen: NDArray[np.bool_]) -> Ints:
+def _pack(problem: Problem, benefit: Floats, capacity: int, chosen: NDArray[np.bool_]) -> Ints:
     """First fit for the chosen buffers, then the others, in an order improved by trial."""
     fit, chance = FirstFit(problem), random.Random(0)
     first, last = problem.spans()
