@@ -100,6 +100,19 @@ def test_an_edge_of_the_hardware_is_handled(edge, tmp_path):
     check(graph, build(graph, graph.input(*shape)), tmp_path, "fp16", "tiny", "large")
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("int16", 1e-4), ("int8", 0.02)])
+def test_a_dead_kernel_with_a_large_bias_costs_the_others_nothing(precision, tolerance):
+    random, net = np.random.default_rng(0), Builder("n")
+    weights, biases = random.normal(size=(16, 64)) / 8, random.normal(size=16)
+    weights[0], biases[0] = 1e-9, 3
+    terms = net.input("x", (1, 64)), net.constant("w", weights), net.constant("b", biases)
+    net.layer("fc", *terms, shape=(1, 16))
+    options = {"input": random.normal(size=64), "overrides": {"nvdla.precision": precision}}
+    assert (
+        npulab.infer(net.build(), **options).summary["errors"]["fc"]["relative_error"] < tolerance
+    )
+
+
 def with_random_weights(source, target):
     """The model with every weight, whether absent or a ConstantOfShape, made random."""
     model, random = onnx.load(source, load_external_data=False), np.random.default_rng(0)

@@ -112,11 +112,8 @@ def _values(
             form = "FILE" if len(tensors) == 1 else f"{name}=FILE"
             mend = f"add --input {form}, an .npy file or an image"
             raise InputError(f"input '{name}' has no values", mend=mend)
-        value = values[name]
-        is_file = isinstance(value, str | PathLike)
-        arrays[name] = (
-            read_input(value, tensor, preprocessing)
-            if is_file
-            else fitted(np.asarray(value), tensor)
-        )
+        if isinstance(value := values[name], str | PathLike):
+            arrays[name] = read_input(value, tensor, preprocessing)
+        else:
+            arrays[name] = fitted(np.asarray(value), tensor)
     return arrays

@@ -164,7 +164,7 @@ class Lowering:
         values = self.values
         # Long sequences of vectors move faster side by side; a few are better kept whole.
         as_row = unmerged is not None and start.dims[0] > _FEW_VECTORS * values.batch
-        depth = self._depth(conv)
+        conv, depth = products.fitting(conv, self.target)
         parts, sums = products.channel_parts(conv, depth), []
         if len(parts) > 1:
             start = self.fuser.extend(start, lambda chain: not chain.steps)
@@ -183,9 +183,6 @@ class Lowering:
             parts = products.channel_parts(unmerged[1](lines), depth)
         self._accumulate(parts, chain, fused.pool, outputs)
         self._finish(fused, result)
-
-    def _depth(self, conv: Convolution) -> int:
-        return best_depth(conv.problem._replace(samples=conv.source.samples), self.target)[1]
 
     def _partial_sums(
         self, tensor: Tensor, dims: Dims, count: int, as_row: bool = False
@@ -220,7 +217,7 @@ class Lowering:
         samples, channels, height, width = dims = values.natural_dims(layer.output)
         macs = layer.macs * values.batch
         phases = [
-            (column, rows, products.channel_parts(conv, self._depth(conv)))
+            (column, rows, products.channel_parts(*products.fitting(conv, self.target)))
             for column, rows, conv in products.transposed_phases(layer, source, macs)
         ]
         split = any(len(parts) > 1 for *_, parts in phases)

@@ -26,8 +26,8 @@ _LOOKUP_UNIT = 2.0**-16
 # Kernels share the shifts of their biases and multipliers. So that one with tiny weights cannot
 # cost the others their precision, its scale is at least this share of the largest...
 _LEAST_SCALE = 2.0**-12
-# ...or this, if it has the largest bias.
-_LEAST_SCALE_FOR_BIAS = 2.0**-6
+# ...or this, by the bytes of a weight, if it has the largest bias.
+_LEAST_SCALE_FOR_BIAS = {1: 2.0**-6, 2: 1.0}
 _ALU_CODES = {"max": 0, "min": 1, "add": 2}
 _STAGE_OFF = {"bypass": 1, "alu_bypass": 1, "mul_bypass": 1}
 
@@ -135,7 +135,7 @@ class _Pass:
         magnitudes = np.abs(weights).reshape(len(weights), -1)
         scales = magnitudes.max(1).astype(np.float64) / self.form.largest
         largest_bias = float(np.abs(bias).max())
-        share = _LEAST_SCALE_FOR_BIAS * np.abs(bias) / (largest_bias or 1)
+        share = _LEAST_SCALE_FOR_BIAS[self.form.dtype.itemsize] * np.abs(bias) / (largest_bias or 1)
         largest = max(scales.max(), largest_bias / 2**40) or 1.0
         scales = np.maximum(scales, largest * np.maximum(share, _LEAST_SCALE))
         worst_sums = (magnitudes.sum(1) * (self.form.largest + 1) + np.abs(bias)) / scales

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-import numpy as np
-
 from npulab.nvdla.compiler.cubes import Cube, Span, Storage, merge_samples
 from npulab.nvdla.compiler.jobs import Buffered, Job
 from npulab.nvdla.compiler.numerics import pass_numbers
@@ -101,7 +99,7 @@ class Passes:
     def _weights(
         self, name: str, problem: Problem, kernel_chunks: list[range], values: Array | None
     ) -> list[Span]:
-        """One buffer with each chunk's weights, which are zero outside a kernel's channels."""
+        """One buffer with each chunk's weights."""
         form, taps = self.target.format, (problem.rows.kernel, problem.columns.kernel)
         storage, spans = Storage(f"{name}.weight", 0, "weight"), []
         data = bytearray()
@@ -112,12 +110,7 @@ class Passes:
             storage.size += round_up(size, WEIGHT_ALIGNMENT)
             if values is None:
                 continue
-            chunk = values[kernels.start : kernels.stop]
-            if problem.starts:
-                dense = np.zeros((len(kernels), len(channels), *taps), form.dtype)
-                firsts = np.array(problem.starts[kernels.start : kernels.stop]) - channels.start
-                places = firsts[:, None] + np.arange(problem.depth)
-                dense[np.arange(len(kernels))[:, None], places], chunk = chunk, dense
+            chunk = problem.spread(values, kernels, channels)
             data += form.pack_weights(chunk).ljust(round_up(size, WEIGHT_ALIGNMENT), b"\0")
         storage.data = None if values is None else bytes(data)
         return spans

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import product
-from math import gcd
+from math import gcd, inf
 
 import numpy as np
 
 from npulab.network import Layer
 from npulab.nvdla.compiler.cubes import Cube, Dims
 from npulab.nvdla.compiler.passes import Convolution
-from npulab.nvdla.compiler.target import MAX_KERNEL_SIDE
-from npulab.nvdla.compiler.tiling import Problem
+from npulab.nvdla.compiler.target import MAX_KERNEL_SIDE, Target
+from npulab.nvdla.compiler.tiling import Problem, best_depth
 from npulab.nvdla.compiler.windows import Axis, chunks, window_axes
 from npulab.nvdla.layout import Array, ceil_div, round_up
 
@@ -68,6 +68,25 @@ def selection(source: Cube, channels: list[int]) -> Convolution:
     rows, columns = Axis(source.height, source.height), Axis(source.width, source.width)
     problem = Problem(rows, columns, len(channels), 1, tuple(channels))
     return Convolution(source, problem, lambda: np.ones((len(channels), 1, 1, 1)), 0)
+
+
+def fitting(conv: Convolution, target: Target) -> tuple[Convolution, int]:
+    """The convolution, and how many of a kernel's channels one pass should take.
+
+    Kernels that share an atom run together. If their groups together overflow the buffer, the
+    layer becomes a dense one, whose channels can be cut anywhere.
+    """
+    problem = conv.problem
+    cycles, depth = best_depth(problem._replace(samples=conv.source.samples), target)
+    if cycles < inf or not problem.starts:
+        return conv, depth
+    kernels, channels = range(problem.kernels), range(conv.source.channels)
+    whole = replace(
+        conv,
+        problem=problem._replace(depth=len(channels), starts=()),
+        weights=lambda: problem.spread(conv.weights(), kernels, channels),
+    )
+    return fitting(whole, target)
 
 
 def channel_parts(conv: Convolution, depth: int) -> list[Convolution]:

@@ -10,6 +10,8 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from npulab.nvdla.compiler.pooling import Pool
 from npulab.nvdla.compiler.target import (
     MAX_BAND_ROWS,
@@ -21,7 +23,7 @@ from npulab.nvdla.compiler.target import (
     Target,
 )
 from npulab.nvdla.compiler.windows import Axis, chunks
-from npulab.nvdla.layout import WEIGHT_SIZE_MULTIPLE, ceil_div, entries_per_line, round_up
+from npulab.nvdla.layout import WEIGHT_SIZE_MULTIPLE, Array, ceil_div, entries_per_line, round_up
 
 # Measured on the Verilog, in cycles.
 _GAP_BETWEEN_JOBS = 73
@@ -54,6 +56,16 @@ class Problem(NamedTuple):
             return range(self.depth)
         first = self.starts[kernels.start] // lanes * lanes
         return range(first, self.starts[kernels.stop - 1] + self.depth)
+
+    def spread(self, weights: Array, kernels: range, channels: range) -> Array:
+        """The weights of `kernels` over `channels`, with zeros where a kernel reads nothing."""
+        own = weights[kernels.start : kernels.stop]
+        if not self.starts:
+            return own
+        dense = np.zeros((len(kernels), len(channels), *own.shape[2:]), own.dtype)
+        firsts = np.array(self.starts[kernels.start : kernels.stop]) - channels.start
+        dense[np.arange(len(kernels))[:, None], firsts[:, None] + np.arange(self.depth)] = own
+        return dense
 
     @property
     def final_axes(self) -> tuple[Axis, Axis]:
