@@ -26,7 +26,7 @@ def step(result):
         TABLE,
         "\ufeff" + TABLE.replace("\n", "\r\n"),
         TABLE.replace(",", ";"),
-        "Kernels\n\n" + TABLE.lower() + ",,,\n\n",
+        "Kernels\n\n" + TABLE.lower() + ",,,\n  \n",
         TABLE + "1,cut,17364",
     ],
 )
@@ -120,6 +120,9 @@ def test_a_result_saved_within_the_capture_is_not_read_as_one(tmp_path):
     first = npulab.profile(export.root, out=tmp_path / "out").summary
     assert npulab.profile(export.root, out=tmp_path / "out").summary == first
     assert npulab.load(tmp_path / "out").summary == first
+    for _ in range(2):
+        assert npulab.profile(export.root, out=export.root).summary == first
+    assert npulab.profile(tmp_path / "out").summary == first
     assert hccl(npulab.load(tmp_path / "out"))[0][2] == 30
 
 

@@ -77,6 +77,7 @@ def test_csv_forms_and_their_written_plans(saved, tmp_path, text, peak):
         ("a,0,,1,,", "line 2, column upper: upper is blank"),
         ("a,2,1,1,,", "line 2, buffer 'a': it dies before it is born"),
         ("a,0,4,1,3-5,", "line 2, buffer 'a': the gap 3-5 lies outside the buffer"),
+        ("a,0,1,2,,\nb,0,1,3,,\nTotal,0,2,5,,", "line 4: this row is the total of the others"),
         ("a,0,4,1,0-2 1-3,", "two of its gaps overlap"),
         ("a,0,4,4,,0\nb,3,5,4,,2", "column offset: 'a' and 'b' both hold byte 2 at time 3"),
     ],

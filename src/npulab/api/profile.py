@@ -18,6 +18,7 @@ from npulab.analysis.perfetto import perfetto_trace
 from npulab.api.results import Result
 from npulab.captures import Source as RankFiles
 from npulab.captures import find_sources, read_rank
+from npulab.captures.discover import PERFETTO_FILE
 from npulab.captures.parts import NONE
 from npulab.errors import InputError
 from npulab.files import StrPath, write_file
@@ -45,9 +46,9 @@ def profile(capture: StrPath, *, out: StrPath | None = None) -> Result:
     Saving also writes, for each rank, MindSpore's profiler files and a Perfetto trace.
     """
     path = Path(capture)
-    if (path / "result.json").is_file() and not (out and Path(out).exists() and path.samefile(out)):
+    sources = find_sources(path, required=not (path / "result.json").is_file())
+    if not sources:
         return Result.of(_of_saved(path), out=out)
-    sources = find_sources(path)
     inputs = [each for source in sources for files in source.files.values() for each in files]
     # The ranks' files wait on disk, so that memory does not grow with their number.
     spool = Path(tempfile.mkdtemp(prefix="npulab-"))
@@ -116,7 +117,7 @@ def _read(source: RankFiles, spool: Path, rows: int) -> _Read:
         write_file(spool / f"rank_{source.rank}" / name, data)
 
     rank = read_rank(source, write)
-    write("timeline.pftrace", perfetto_trace(rank.timeline))
+    write(PERFETTO_FILE, perfetto_trace(rank.timeline))
     tables = digest(rank.timeline) | {"communication": rank.communication}
     if len(rank.step_totals):
         busy = pl.col("computing_ns") + pl.col("communication_ns") - pl.col("overlapped_ns")

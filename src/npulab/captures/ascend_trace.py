@@ -3,16 +3,20 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
-from npulab.captures.events import EventStream, column, host_steps, raw_text, spans
+from npulab.captures.events import EventStream, column, host_steps, raw_text, spans, times
 from npulab.captures.parts import Parts, group_id, nanoseconds
 
 _COMMUNICATION = ("HCCL", "Communication")
 _DEVICE_BITS = 0b11111  # of a process id
+_SORT = attrgetter(
+    "pid", "tid", *(f"args.{f}" for f in ("type", "transport", "link", "source", "target", "bytes"))
+)
 _Number = int | str | None
 
 
@@ -90,29 +94,42 @@ class _Gatherer:
         for role, events in self._waiting.items():
             if not events:
                 continue
+            if role == "link_tasks":
+                self.tables[role].append(_link_tasks(events).hstack(times(events)))
+                continue
             args = [event.args or _NO_ARGS for event in events]
             columns = [column(events, "pid", pl.Int64), column(events, "tid", pl.Int64)]
-            if role == "link_tasks":
-                sizes = [
-                    _hexadecimal(each.bytes) if isinstance(each.bytes, str) else each.bytes
-                    for each in args
-                ]
-                columns += [
-                    column(args, field).cast(pl.Categorical)
-                    for field in ("type", "transport", "link")
-                ]
-                columns += [column(args, field, pl.Int64) for field in ("source", "target")]
-                columns.append(pl.Series("bytes", sizes, pl.Float64).cast(pl.Int64, strict=False))
-            elif role == "marks":
+            if role == "marks":
                 columns += [
                     raw_text([getattr(each, f) for each in args]).alias(f)
                     for f in ("fp_mark", "bp_mark")
                 ]
             elif role in ("kernels", "launches"):
                 columns += [column(args, "core"), column(args, "connection_id", pl.Int64)]
-            table = spans(events).with_columns(*columns, model=pl.lit(model, pl.Int64))
-            self.tables[role].append(table.drop("name", "model") if role == "link_tasks" else table)
+            self.tables[role].append(
+                spans(events).with_columns(*columns, model=pl.lit(model, pl.Int64))
+            )
         self._waiting.clear()
+
+
+def _link_tasks(events: list[_Event]) -> pl.DataFrame:
+    """Tasks come in few sorts, so each sort is converted once."""
+    first: dict[tuple[object, ...], int] = {}
+    like = list(map(first.setdefault, map(_SORT, events), range(len(events))))
+    samples = [events[index] for index in first.values()]
+    args = [each.args or _NO_ARGS for each in samples]
+    sizes = [
+        _hexadecimal(each.bytes) if isinstance(each.bytes, str) else each.bytes for each in args
+    ]
+    sorts = pl.DataFrame(
+        [
+            *(column(samples, field, pl.Int64) for field in ("pid", "tid")),
+            *(column(args, field).cast(pl.Categorical) for field in ("type", "transport", "link")),
+            *(column(args, field, pl.Int64) for field in ("source", "target")),
+            pl.Series("bytes", sizes, pl.Float64).cast(pl.Int64, strict=False),
+        ]
+    )
+    return sorts[pl.Series(list(first.values())).search_sorted(pl.Series(like))]
 
 
 def _hexadecimal(text: str) -> int | None:

@@ -11,9 +11,10 @@ from pathlib import Path
 from npulab.captures.reports import decode
 from npulab.captures.streams import head
 from npulab.errors import InputError
-from npulab.files import MANIFEST
 
 MAX_FOLDERS = 200_000
+PERFETTO_FILE = "timeline.pftrace"
+"""It lies among the files that npulab writes for a rank, which are no capture."""
 
 _OUTPUT = "ASCEND_PROFILER_OUTPUT"
 _EXPORT = "mindstudio_profiler_output"
@@ -56,7 +57,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
 
 
-def find_sources(path: Path) -> list[Source]:
+def find_sources(path: Path, *, required: bool = True) -> list[Source]:
     """Each rank of the capture at or under `path`, in order of rank."""
     if not path.exists():
         raise InputError("there is no such file or folder", path=path, mend="check the path")
@@ -66,7 +67,7 @@ def find_sources(path: Path) -> list[Source]:
     ):
         path = path.parent
     sources = [_single_file(path)] if path.is_file() else _search(path)
-    if not sources:
+    if not sources and required:
         raise InputError(
             "there is no exported profile here",
             path=path,
@@ -156,9 +157,7 @@ def _search(root: Path) -> list[Source]:
             if exported := list(_msprof(folder)):
                 sources += exported
                 subfolders.clear()
-        elif MANIFEST in names:
-            subfolders[:] = [each for each in subfolders if not re.fullmatch(r"rank_\d+", each)]
-        else:
+        elif PERFETTO_FILE not in names:
             paths = [folder / each for each in sorted(names)]
             sources += filter(None, map(_kineto, paths))
             loose += filter(None, [_folder(folder, paths)])
@@ -234,7 +233,7 @@ def _single_file(path: Path) -> Source:
         "database"
         if start.startswith(b"SQLite")
         else "timeline"
-        if start[:1] in b"[{"
+        if start[:1] in (b"[", b"{")
         else "kernel_details"
     )
     return Source(path, {kind: [path]})

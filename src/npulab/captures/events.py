@@ -142,22 +142,21 @@ def raw_text(values: Sequence[msgspec.Raw]) -> pl.Series:
     return pl.Series(lines, dtype=pl.String)
 
 
-def spans(events: Sequence[Any]) -> pl.DataFrame:
-    """The `name`, `start` and `end` of events whose `ts` is raw and `dur` a number or text."""
+def times(events: Sequence[Any]) -> pl.DataFrame:
+    """The `start` and `end` of events whose `ts` is raw and `dur` a number or text."""
     table = pl.DataFrame(
-        {
-            "name": column(events, "name"),
-            "ts": raw_text([e.ts for e in events]),
-            "dur": column(events, "dur", pl.Float64),
-        }
+        {"ts": raw_text([each.ts for each in events]), "dur": column(events, "dur", pl.Float64)}
     )
-    start = nanoseconds(pl.col("ts"))
-    duration = pl.when(pl.col("dur").is_between(0, 1e15)).then(
-        (pl.col("dur") * 1000).round().cast(pl.Int64, strict=False)
+    duration = (
+        pl.when(pl.col("dur").is_between(0, 1e15)).then(pl.col("dur") * 1000).round().cast(pl.Int64)
     )
-    return table.select("name", start=start).with_columns(
-        end=pl.col("start") + table.select(duration).to_series()
+    return table.select(start=nanoseconds(pl.col("ts")), end=duration).with_columns(
+        pl.col("end") + pl.col("start")
     )
+
+
+def spans(events: Sequence[Any]) -> pl.DataFrame:
+    return times(events).with_columns(column(events, "name"))
 
 
 def host_steps(table: pl.DataFrame) -> pl.DataFrame:

@@ -1,9 +1,5 @@
 """The files that MindSpore 2.4's profiler wrote, under its names and columns."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
-
 import msgspec
 import polars as pl
 
@@ -32,63 +28,91 @@ def point_info(steps: pl.DataFrame) -> bytes:
 
 def hccl_raw(costs: pl.DataFrame, transfers: pl.DataFrame) -> bytes:
     """A row for each step, then the mean step. Both tables have `order`, `step` and `name`."""
-    short = pl.col("name").str.extract(r"([^/]*)$")
+    names = costs["name"].unique()
+    short = pl.col("name").replace(names, names.str.extract(r"([^/]*)$"))
     costs, transfers = (
         table.drop_nulls("step").with_columns(name=short) for table in (costs, transfers)
     )
     count = costs["order"].n_unique()
     mean = [table.with_columns(order=0, step=pl.lit(_MEAN)) for table in (costs, transfers)]
-    rows = [*_rows(costs, transfers, 1), *_rows(mean[0], mean[1], count)]
-    names = (
-        "step_num",
-        "communication_cost",
-        "wait_cost",
-        "link_info",
-        "communication_operator_cost",
-    )
+    rows = pl.concat([_rows(costs, transfers, 1), _rows(mean[0], mean[1], count)])
     # Names appear only within JSON objects, so no cell can be a formula.
-    return pl.DataFrame(rows, schema=names, orient="row").write_csv().encode()
+    return rows.write_csv().encode()
 
 
-def _rows(costs: pl.DataFrame, transfers: pl.DataFrame, steps: int) -> Iterator[tuple[Any, ...]]:
-    def links(*keys: str) -> defaultdict[tuple[Any, ...], dict[str, dict[str, list[float]]]]:
-        busy, size = (pl.col("end") - pl.col("start")).sum(), pl.col("bytes").sum()
-        totals = transfers.group_by(*keys, "source", "target", "transport").agg(
-            ms=busy / 1e6 / steps,
-            kb=size / 1e3 / steps,
+def _json_object(members: pl.DataFrame, keys: tuple[str, ...], member: pl.Expr) -> pl.DataFrame:
+    """For each value of `keys`, the JSON object of its rows' members."""
+    joined = (
+        members.select(*keys, json=member)
+        .group_by(keys, maintain_order=True)
+        .agg(pl.col("json").str.join(","))
+    )
+    return joined.with_columns(json="{" + pl.col("json") + "}")
+
+
+def _links(transfers: pl.DataFrame, steps: int, *keys: str) -> pl.DataFrame:
+    busy, size = (pl.col("end") - pl.col("start")).sum(), pl.col("bytes").sum()
+    pair = (*keys, "source", "target")
+    totals = (
+        transfers.drop_nulls([*pair, "transport"])
+        .group_by(*pair, "transport")
+        .agg(
+            ms=busy / (1e6 * steps),
+            kb=size / (1e3 * steps),
             rate=size / busy.clip(1),
-            wait=pl.col("wait").sum() / 1e6 / steps,
+            wait=pl.col("wait").sum() / (1e6 * steps),
         )
-        totals = totals.sort("source", "target", "transport")
-        found: defaultdict[tuple[Any, ...], dict[str, dict[str, list[float]]]] = defaultdict(dict)
-        values = totals.select(
-            pl.format("{}-{}", "source", "target"), "transport", "ms", "kb", "rate", "wait"
-        )
-        for key, (pair, transport, ms, kb, rate, wait) in zip(
-            totals.select(keys).iter_rows(), values.iter_rows(), strict=True
-        ):
-            found[key].setdefault(str(pair), {})[transport] = (
-                [ms, kb, rate, wait] if transport == "RDMA" else [ms, kb, rate]
-            )
-        return found
+        .sort(*pair, "transport")
+    )
+    wait = pl.when(transport="RDMA").then(pl.format(",{}", "wait")).otherwise(pl.lit(""))
+    values = pl.format("{}:[{},{},{}{}]", _quoted(totals["transport"]), "ms", "kb", "rate", wait)
+    return _json_object(
+        _json_object(totals, pair, values),
+        keys,
+        pl.format('"{}-{}":{}', "source", "target", "json"),
+    )
 
-    of_step, of_operator = links("order"), links("order", "name")
-    totals = costs.group_by(
-        "order", pl.col("step").cast(pl.String), "name", maintain_order=True
-    ).agg(pl.col("communication_ns", "wait_ns").sum() / 1e3 / steps)
-    by_step: defaultdict[tuple[int, str], dict[str, list[Any]]] = defaultdict(dict)
-    for order, step, name, communication, wait in totals.iter_rows():
-        by_step[order, step][name] = [step, communication, wait, of_operator[order, name]]
-    for (order, step), operators in sorted(by_step.items()):
-        communication, wait = (
-            round(sum(each[at] for each in operators.values()), 6) for at in (1, 2)
+
+def _quoted(texts: pl.Series) -> pl.Expr:
+    quoted = {text: msgspec.json.encode(text).decode() for text in texts.unique()}
+    return pl.col(texts.name).cast(pl.String).replace(quoted)
+
+
+def _rows(costs: pl.DataFrame, transfers: pl.DataFrame, steps: int) -> pl.DataFrame:
+    times, links = (
+        pl.col("communication_ns", "wait_ns").sum() / (1e3 * steps),
+        pl.col("json").fill_null("{}"),
+    )
+    costs = costs.with_columns(pl.col("step").cast(pl.String))
+    operators = costs.group_by("order", "step", "name", maintain_order=True).agg(times)
+    operators = operators.join(
+        _links(transfers, steps, "order", "name"),
+        on=("order", "name"),
+        how="left",
+        maintain_order="left",
+    )
+    cost = pl.format(
+        '{}:["{}",{},{},{}]',
+        _quoted(operators["name"]),
+        "step",
+        "communication_ns",
+        "wait_ns",
+        links,
+    )
+    return (
+        costs.group_by("order", "step")
+        .agg(times)
+        .join(_links(transfers, steps, "order"), on="order", how="left")
+        .join(_json_object(operators, ("order",), cost).rename({"json": "operators"}), on="order")
+        .sort("order")
+        .select(
+            step_num="step",
+            communication_cost="communication_ns",
+            wait_cost="wait_ns",
+            link_info=links,
+            communication_operator_cost="operators",
         )
-        yield (
-            step,
-            communication,
-            wait,
-            *(msgspec.json.encode(each).decode() for each in (of_step[order,], operators)),
-        )
+    )
 
 
 def with_sums(memory: pl.DataFrame) -> pl.DataFrame:

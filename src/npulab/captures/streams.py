@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from npulab.errors import InputError
-from npulab.files import MAX_FILE_BYTES
+from npulab.files import MAX_FILE_BYTES, read_bytes
 from npulab.units import format_bytes
 
 CHUNK_BYTES = 1 << 20
@@ -33,6 +33,8 @@ def chunks(path: Path, limit: int = MAX_FILE_BYTES) -> Generator[bytes, None, No
 
 
 def whole(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        return read_bytes(path)
     try:
         return b"".join(chunks(path))
     except EOFError as error:

@@ -46,7 +46,9 @@ class TextTable:
 
     def whole_number(self, name: str, *, required: bool = False) -> pl.Series:
         text = self.text(name)
-        return self._checked(name, text, text.cast(pl.Int64, strict=False), required)
+        return self._checked(
+            name, text, text.str.strip_suffix(".0").cast(pl.Int64, strict=False), required
+        )
 
     def size(self, stem: str) -> pl.Series:
         """In bytes, the column `stem` in whichever unit the file has. Negative means unknown."""
@@ -85,6 +87,8 @@ def read_text_table(
     device: int | None = None,
 ) -> TextTable:
     data = whole(path).removeprefix(codecs.BOM_UTF8)
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
     names = {name.casefold(): name for name in (*required, *optional, "Device_id")}
     names |= {alias.casefold(): name for alias, name in (aliases or {}).items()}
     top = list(itertools.islice(io.BytesIO(data), _HEADER_WITHIN_LINES))
@@ -99,14 +103,14 @@ def read_text_table(
     unique = {
         name if first[name] == at else f"{name} ({at})": pl.String for at, name in enumerate(header)
     }
-    data = data[sum(map(len, top[: index + 1])) :]
-    last = data[data.rfind(b"\n") + 1 :]
+    body = memoryview(data)[sum(map(len, top[: index + 1])) :]
+    last = data[data.rfind(b"\n") + 1 :] if body else b""
     if last.strip() and (last.count(separator.encode()) < len(header) - 1 or last.count(b'"') % 2):
         notes.append(f"{path.name} is cut off; its last, partial row was skipped")
-        data = data[: -len(last)]
+        body = body[: -len(last)]
     try:
         # An empty first row makes Polars take every column from the header.
-        padded = separator.encode() * (len(unique) - 1) + b"\n" + data
+        padded = b"\n".join((separator.encode() * (len(unique) - 1), body))
         cells = pl.read_csv(padded, has_header=False, schema=unique, separator=separator)
     except pl.exceptions.PolarsError as error:
         problem = str(error).splitlines()[0]
@@ -115,7 +119,9 @@ def read_text_table(
             path=path,
             mend="save it as UTF-8 CSV, with no more cells in a row than in the header",
         ) from error
-    keep = ~pl.all_horizontal(pl.all().is_null())
+    keep = (pl.first().str.strip_chars() != "") | pl.any_horizontal(
+        pl.all().exclude(cells.columns[0]).is_not_null()
+    )
     if device is not None and "Device_id" in cells.columns:
         keep &= pl.col("Device_id").str.strip_chars() == str(device)
     kept = cells.select(keep).to_series().fill_null(False)

@@ -68,7 +68,7 @@ class Attempt:
                 skip = 0.0 if number < 3 else float(self._chance.choice(_SKIPS))
                 if not self._done:
                     chance = random.Random(self._chance.random())
-                    self._improve(glue(problem, chance, skip), proves=False)
+                    self._improve(glue(problem, chance, skip, self.halt), proves=False)
         return self
 
     @property

@@ -7,6 +7,7 @@ callers try several, and prove nothing from them.
 import heapq
 import random
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -34,8 +35,13 @@ class Blocks:
         return offsets[self.block] + self.within
 
 
-def glue(problem: Problem, chance: random.Random, skip: float) -> Blocks:
-    """Glue a problem of boxes, passing over the share `skip` of the less certain joints."""
+def glue(
+    problem: Problem, chance: random.Random, skip: float, halt: Sequence[int] | Ints = (0,)
+) -> Blocks:
+    """Glue a problem of boxes, passing over the share `skip` of the less certain joints.
+
+    It stops gluing when another thread sets `halt[0]`.
+    """
     gluer = _Gluer(chance, skip)
     for row in zip(
         *(a.tolist() for a in (problem.first, problem.last, problem.size, problem.alignment)),
@@ -43,7 +49,7 @@ def glue(problem: Problem, chance: random.Random, skip: float) -> Blocks:
     ):
         gluer.boxes.append(row)
         gluer.parents.append((-1, 0))
-    gluer.run()
+    gluer.run(halt)
     count = len(gluer.boxes)
     roots = [box for box in range(count) if gluer.parents[box][0] < 0]
     block, within = [0] * count, [0] * count
@@ -74,10 +80,12 @@ class _Gluer:
         self._moments: list[tuple[float, int]] = []
         self._queued: dict[int, float] = {}
 
-    def run(self) -> None:
+    def run(self, halt: Sequence[int] | Ints) -> None:
         for box in range(len(self.boxes)):
+            if halt[0]:
+                return
             self._enter(box)
-        while self._moments:
+        while self._moments and not halt[0]:
             key, moment = heapq.heappop(self._moments)
             if self._queued.get(moment) == key:
                 del self._queued[moment]

@@ -52,28 +52,38 @@ def read_buffer_csv(path: StrPath) -> dict[str, Request]:
         if name not in table.columns:
             return [blank or 0] * len(table)
         text = table[name]
-        values = text.cast(pl.Int64, strict=False)
+        values = text.str.strip_suffix(".0").cast(pl.Int64, strict=False)
         good = values.is_between(least, most).fill_null(False) | (
             text.is_null() & (blank is not None)
         )
         if not good.all():
-            row = int((~good).arg_true()[0])
+            row, lowest = int((~good).arg_true()[0]), "-2^53" if least < 0 else least
             raise InputError(
                 f"{text[row]!r} is not a valid {name}" if text[row] else f"{name} is blank",
                 path=path,
                 place=f"line {table['line'][row]}, column {name}",
-                mend=f"write a whole number in plain digits, from {least} to {most}",
+                mend=f"write a whole number in plain digits, from {lowest} to 2^53",
             )
         return values.fill_null(blank or 0).to_list()
 
     def texts(name: str) -> list[str]:
         return table[name].fill_null("").to_list() if name in table.columns else [""] * len(table)
 
+    sizes = numbers("size", 0, MAX_BYTES)
+    if (
+        len(sizes) > 2
+        and re.match("(?i)total|sum", texts("id")[-1])
+        and 2 * sizes[-1] == sum(sizes)
+    ):
+        place = f"line {table['line'][-1]}"
+        raise InputError(
+            "this row is the total of the others", path=path, place=place, mend="remove it"
+        )
     rows = zip(
         texts("id"),
         numbers("lower", -MAX_TIME, MAX_TIME),
         numbers("end" if inclusive else "upper", -MAX_TIME, MAX_TIME),
-        numbers("size", 0, MAX_BYTES),
+        sizes,
         numbers("alignment", 1, MAX_BYTES, blank=1),
         numbers("offset", 0, MAX_BYTES, blank=-1),
         numbers("hint", -MAX_BYTES, MAX_BYTES, blank=-1),

@@ -14,7 +14,7 @@ from npulab.planner.quick import FirstFit
 # Limits on work and not on time, so that the answer is the same on every run.
 _SEARCH_NODES = 50
 _ROUNDS = 200
-_PLACEMENTS = 30_000
+_PLACEMENTS = 20_000
 _CLOSE_ENOUGH = 1e-4
 
 

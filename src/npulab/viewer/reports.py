@@ -149,7 +149,7 @@ def _compare_page(result: ResultData) -> Page:
             figures.append(
                 (
                     label,
-                    f"{each['ratio'] - 1:+.1%}" if each["ratio"] is not None else after,
+                    _ratio_text(each["ratio"]) or after,
                     f"{before} to {after}",
                 )
             )
@@ -168,6 +168,10 @@ def _compare_page(result: ResultData) -> Page:
             sections.table("Differences between the chips", pl.DataFrame(chips)),
         ],
     )
+
+
+def _ratio_text(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.3g} times" if ratio >= 2 else f"{ratio - 1:+.1%}"
 
 
 def _largest_changes(changes: pl.DataFrame) -> Section | None:

@@ -75,6 +75,10 @@ def _advice(change: dict[str, Any]) -> tuple[str, str]:
     return f"{change['speedup']:.2f} times as fast", change["change"]
 
 
+def _causes(layers: pl.DataFrame) -> list[str]:
+    return [name for name in layers.columns if name.endswith("_cycles") and layers[name].sum()]
+
+
 def _time_by_layer(layers: pl.DataFrame) -> Section | None:
     if not len(layers):
         return None
@@ -82,7 +86,7 @@ def _time_by_layer(layers: pl.DataFrame) -> Section | None:
     if len(layers) > _CHARTED_LAYERS:
         about += f" The chart has the slowest {_CHARTED_LAYERS} of {len(layers):,} layers."
         layers = layers.filter(pl.col("cycles").rank("ordinal", descending=True) <= _CHARTED_LAYERS)
-    causes = [name for name in layers.columns if name.endswith("_cycles") and layers[name].sum()]
+    causes = _causes(layers)
     traces = [
         {
             "type": "bar",
@@ -124,6 +128,7 @@ def _roofline(layers: pl.DataFrame, summary: dict[str, Any]) -> Section | None:
     low, high = min(intensities) / 2, max(intensities) * 2
     corners = sorted({low, high, min(max(peak / bandwidth, low), high) if bandwidth else low})
     roof = [min(peak, x * bandwidth) if bandwidth else peak for x in corners]
+    stems = {cause[:4]: index for index, cause in enumerate(_causes(layers))}  # compute, computing
     traces: list[dict[str, Any]] = [
         {
             "name": f"limited by {chart_text(limit)}",
@@ -131,6 +136,7 @@ def _roofline(layers: pl.DataFrame, summary: dict[str, Any]) -> Section | None:
             "y": rows["y"].to_list(),
             "mode": "markers",
             "marker": {"size": 8, "opacity": 0.85, "symbol": shape},
+            "series": stems.get(str(limit)[:4], len(stems) + shape),
             "hovertext": list(map(chart_text, rows["layer"])),
             "hoverinfo": "text+x+y",
         }

@@ -89,7 +89,7 @@ def bars(
         half=True,
         xaxis=axis(unit),
         yaxis=names,
-        height=max(330, 18 * len(values) + 60),
+        height=max(330, 24 * len(values) + 60),
     )
 
 

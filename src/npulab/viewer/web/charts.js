@@ -43,7 +43,16 @@ export async function showChart(element, figure) {
       xaxis: { ...axis, ...layout.xaxis },
       yaxis: { ...axis, ...layout.yaxis },
     };
-    return plotting.react(element, traces, themed, CONFIG);
+    // A trace's `series` asks for that colour, so that a thing has one colour in all charts.
+    const coloured = traces.map(({ series, ...trace }) =>
+      typeof series === "number"
+        ? {
+            ...trace,
+            marker: { .../** @type {object} */ (trace.marker), color: theme.series[series] },
+          }
+        : trace,
+    );
+    return plotting.react(element, coloured, themed, CONFIG);
   };
   onThemeChange(draw);
   await draw();

@@ -23,6 +23,7 @@ import { colours } from "./theme.js";
 
 const MARGIN = { right: 14, top: 10, bottom: 42 };
 const LABEL = 13;
+const CHARACTER = 6.2;
 const DARK_INK = "#10151c";
 
 /** Size a canvas to its element, and give a context in CSS pixels. @param {HTMLCanvasElement} canvas */
@@ -229,16 +230,23 @@ export class Painter {
     context.textAlign = "center";
     for (const [box, ...edges] of roomy) {
       const [left, top, wide, tall] = edges.map((edge) => edge / devicePixelRatio);
-      const room = Math.floor((wide - 6) / 6.2);
       const name = scene.name(box);
+      // A name that does not fit across a tall box is written up it.
+      const isUpright = tall > wide && name.length * CHARACTER > wide - 6;
+      const [along, across] = isUpright ? [tall, wide] : [wide, tall];
+      const room = Math.floor((along - 6) / CHARACTER);
+      if (room < Math.min(name.length, 5)) continue;
       const lines = [name.length > room ? `…${name.slice(1 - room)}` : name];
-      if (!scene.lanes && tall > 2.4 * LABEL && room > 7)
+      if (!scene.lanes && across > 2.4 * LABEL && room > 7)
         lines.push(bytesText(scene.shapes.high[box] - scene.shapes.low[box]));
       context.fillStyle = matches && !matches[box] ? this.theme.muted : DARK_INK;
-      lines.forEach((line, row) => {
-        const down = area.top + top + tall / 2 + (row - (lines.length - 1) / 2) * LABEL;
-        context.fillText(line, area.left + left + wide / 2, down, wide - 4);
-      });
+      context.save();
+      context.translate(area.left + left + wide / 2, area.top + top + tall / 2);
+      if (isUpright) context.rotate(-Math.PI / 2);
+      for (const [row, line] of lines.entries()) {
+        context.fillText(line, 0, (row - (lines.length - 1) / 2) * LABEL, along - 4);
+      }
+      context.restore();
     }
   }
 

@@ -22,7 +22,7 @@ export function pixelOf(colour, opacity = 1) {
  * Paint the boxes in two layers: those that `raised` marks go over the others.
  * @param {ImageData} image @param {Shapes} shapes @param {View} view
  * @param {(index: number) => number} pixel @param {Uint8Array[]} raised
- * @param {number} labelSize The least height of a box that has room for a label.
+ * @param {number} labelSize The least side of a box that has room for a label.
  * @returns {number[][]} The index, left, top, width and height of each box with that room.
  */
 export function paintBoxes(image, { start, end, low, high }, view, pixel, raised, labelSize) {
@@ -41,7 +41,12 @@ export function paintBoxes(image, { start, end, low, high }, view, pixel, raised
       const upper = Math.min(Math.max((top - high[box]) * up, 0), height - 1) | 0;
       let wide = Math.max((Math.min((end[box] - from) * across, width) | 0) - left, 1);
       let tall = Math.max((Math.min((top - low[box]) * up, height) | 0) - upper, 1);
-      if (!layer && tall >= labelSize && wide >= 2.5 * labelSize && roomy.length < MOST_LABELS) {
+      if (
+        !layer &&
+        Math.min(wide, tall) >= labelSize &&
+        Math.max(wide, tall) >= 2.5 * labelSize &&
+        roomy.length < MOST_LABELS
+      ) {
         roomy.push([box, left, upper, wide, tall]);
       }
       // A hairline of background parts neighbours that are large enough to spare it.
