@@ -6,8 +6,17 @@ from npulab.kernels import inner_kernel, lean_kernel
 from npulab.planner.buffers import FREE, Ints, Problem
 
 _WALL = 1 << 62
-_END, _RANK = range(2)
+# A node of the tree holds the least of each of these over its unplaced boxes.
+_NEGATED_START, _END, _RANK = range(3)
 _HEIGHT, _LEFT, _RIGHT = range(3)
+
+
+def _z_order(first: Ints, last: Ints) -> Ints:
+    """Their bits interleaved, so that boxes near in this order are near in both start and end."""
+    key = np.zeros_like(first)
+    for bit in range(int(last.max(initial=0)).bit_length()):
+        key |= (first & 1 << bit) << bit + 1 | (last & 1 << bit) << bit
+    return key
 
 
 class Skyline:
@@ -17,11 +26,10 @@ class Skyline:
         self._problem = problem
         first, last = problem.spans()
         movable = np.flatnonzero(problem.fixed == FREE)
-        self._order = movable[np.argsort(first[movable], kind="stable")]
+        self._order = movable[np.argsort(_z_order(first[movable], last[movable]), kind="stable")]
         self._boxes = np.array(
             [a[self._order] for a in (first, last, problem.size, problem.alignment)]
         )
-        self._born = np.searchsorted(self._boxes[0], np.arange(len(problem.moments) + 1))
         offset = problem.fixed[problem.owner]
         pieces = np.array(
             [problem.first, problem.last, offset + problem.low, offset + problem.high]
@@ -33,13 +41,15 @@ class Skyline:
         """Each valley takes the buffer of least `rank` that lies within it."""
         count = len(self._order)
         leaves = 1 << count.bit_length()
-        tree = np.full((2 * leaves, 2), _WALL)
+        tree = np.full((2 * leaves, 3), _WALL)
+        tree[leaves : leaves + count, _NEGATED_START] = -self._boxes[0]
         tree[leaves : leaves + count, _END] = self._boxes[1]
         tree[leaves : leaves + count, _RANK] = rank[self._order]
-        placed, flats = np.empty(count, np.int64), np.zeros((len(self._born), 3), np.int64)
-        _fill(
-            self._boxes, self._born, self._obstacles, tree, flats, np.empty(256, np.int64), placed
+        placed, flats = (
+            np.empty(count, np.int64),
+            np.zeros((len(self._problem.moments) + 1, 3), np.int64),
         )
+        _fill(self._boxes, self._obstacles, tree, flats, np.empty(256, np.int64), placed)
         offsets = self._problem.fixed.copy()
         offsets[self._order] = placed
         return offsets
@@ -47,26 +57,23 @@ class Skyline:
 
 @inner_kernel
 def _pull_up(tree: Ints, node: int) -> None:
-    for column in range(2):
+    for column in range(3):
         tree[node, column] = min(tree[2 * node, column], tree[2 * node + 1, column])
 
 
 @inner_kernel
-def _best_within(tree: Ints, stack: Ints, start: int, stop: int, end: int) -> int:
-    """Of the unplaced boxes start:stop, the one of least rank that ends by `end`, or -1."""
-    leaves = len(tree) // 2
-    start, stop, count = start + leaves, stop + leaves, 0
-    while start < stop:
-        stack[count] = start
-        count += start & 1
-        stack[count] = stop - 1
-        count += stop & 1
-        start, stop = (start + 1) >> 1, stop >> 1
-    best, least = -1, _WALL
+def _best_within(tree: Ints, stack: Ints, start: int, end: int) -> int:
+    """The unplaced box of least rank that lies within the sections start:end, or -1."""
+    leaves, best, least = len(tree) // 2, -1, _WALL
+    stack[0] = count = 1
     while count:
         count -= 1
         node = stack[count]
-        if tree[node, _END] > end or tree[node, _RANK] >= least:
+        if (
+            tree[node, _END] > end
+            or tree[node, _NEGATED_START] > -start
+            or tree[node, _RANK] >= least
+        ):
             continue
         if node >= leaves:
             best, least = node - leaves, tree[node, _RANK]
@@ -79,7 +86,7 @@ def _best_within(tree: Ints, stack: Ints, start: int, stop: int, end: int) -> in
 
 @lean_kernel
 def _fill(
-    boxes: Ints, born: Ints, obstacles: Ints, tree: Ints, flats: Ints, stack: Ints, offsets: Ints
+    boxes: Ints, obstacles: Ints, tree: Ints, flats: Ints, stack: Ints, offsets: Ints
 ) -> None:
     """`flats` is a linked list of the skyline's level stretches, indexed by their first section."""
     leaves, sections = len(tree) // 2, len(flats) - 1
@@ -98,7 +105,7 @@ def _fill(
         elif flats[right, _HEIGHT] < height:
             left = right
         else:
-            box = _best_within(tree, stack, born[left], born[right], right)
+            box = _best_within(tree, stack, left, right)
             if box < 0:
                 flats[left, _HEIGHT] = min(left_wall, flats[right, _HEIGHT])
                 continue
