@@ -87,3 +87,10 @@ def test_help_loads_no_heavy_library():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"numba", "numpy", "onnx", "polars"} & set(loaded.stdout.split())
+
+
+def test_a_kernel_group_narrower_than_an_atom_takes_twice_as_long():
+    ideal = {"memory.kind": "fixed", "memory.read_latency": 1, "memory.write_latency": 1}
+    whole = npulab.run("resnet18", overrides=ideal).summary["cycles"]
+    half = npulab.run("resnet18", overrides=ideal | {"nvdla.atomic_k": 16}).summary["cycles"]
+    assert 1.7 < half / whole < 2.1

@@ -12,6 +12,7 @@ import polars as pl
 from npulab.api.chips import chip_files
 from npulab.api.models import InputValues, ModelSource, Numbers, Subject, read_subject
 from npulab.api.results import Result
+from npulab.api.traces import native_chip, read_trace_for
 from npulab.chip import DEFAULT_CHIP, Chip, ChipSource, load_chip
 from npulab.errors import InputError
 from npulab.execute import Array, evaluate
@@ -21,8 +22,8 @@ from npulab.nvdla.arithmetic import Machine
 from npulab.nvdla.compiler import nvdla_of
 from npulab.nvdla.deployment import deployed
 from npulab.nvdla.inference import run_program
-from npulab.nvdla.trace import find_trace, read_trace
-from npulab.result import Source, read_result
+from npulab.nvdla.trace import find_trace
+from npulab.result import Source
 
 _TOP = 5
 
@@ -54,7 +55,7 @@ def infer(
     if trace:
         if input is not None:
             raise InputError("a trace loads its own data", path=trace, mend="drop --input")
-        result = _play(trace, load_chip(chip or _chip_of(trace), overrides))
+        result = _play(trace, load_chip(chip or native_chip(trace), overrides))
     else:
         resolved = load_chip(chip or DEFAULT_CHIP, overrides)
         subject = read_subject(
@@ -65,22 +66,10 @@ def infer(
     return Result.of(result, out=out, inputs=[*result.inputs, *chip_files(chip)])
 
 
-def _chip_of(trace: Path) -> ChipSource:
-    folder = trace.resolve().parent
-    folder = folder.parent if folder.name.startswith("stage_") else folder
-    if (folder / "result.json").is_file():
-        saved = read_result(folder)
-        if saved.kind == "compile" and saved.chip:
-            return saved.chip
-    return "nvdla-small" if trace.suffix.lower() == ".cfg" else DEFAULT_CHIP
-
-
 def _play(path: Path, chip: Chip) -> Result:
     nvdla = nvdla_of(chip)
-    trace = read_trace(path, nvdla.register_map)
-    if trace.registers.name != nvdla.register_map:
-        problem = f"a .cfg trace is for nv_small or nv_large, not for {chip.name}"
-        raise InputError(problem, path=path, mend="use --chip nvdla-small or --chip nvdla-large")
+    trace = read_trace_for(path, chip)
+    trace.require_map(nvdla.register_map)
     machine = Machine(trace, nvdla)
     machine.run()
     checks = [

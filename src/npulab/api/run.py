@@ -10,11 +10,12 @@ from typing import Any, get_args
 
 from npulab.api.chips import chip_files
 from npulab.api.results import Result
-from npulab.chip import DEFAULT_CHIP, Chip, ChipSource, load_chip
+from npulab.api.traces import layout_differences, native_chip, read_trace_for
+from npulab.chip import Chip, ChipSource, load_chip
 from npulab.errors import InputError, suggest
 from npulab.files import StrPath
 from npulab.network import Network, ShapeOptions, read_network
-from npulab.nvdla.trace import Trace, find_trace, read_prefetch_list, read_trace
+from npulab.nvdla.trace import Trace, find_trace, read_prefetch_list
 from npulab.nvdla.workload import Arrangement, Workload
 from npulab.result import ResultData, Source
 
@@ -42,9 +43,27 @@ def _stage_folders(source: Input) -> Sequence[Input]:
 def _read_part(source: Input, chip: Chip, shapes: ShapeOptions | None) -> Network | Trace:
     if isinstance(source, Trace):
         return source
-    if isinstance(source, Network) or not find_trace(source):
+    if isinstance(source, Network) or not (trace := find_trace(source)):
         return read_network(source, shapes=shapes)
-    return read_trace(source, chip.nvdla.register_map if chip.nvdla else "full")
+    return read_trace_for(trace, chip)
+
+
+def _listed(source: Input | Sequence[Input]) -> list[Input]:
+    sources = [source] if isinstance(source, str | PathLike | Network | Trace) else list(source)
+    if not sources:
+        raise InputError("there is nothing to run", mend="give a model or a trace")
+    return sources
+
+
+def _default_chip(source: Input) -> Chip:
+    """nvdla-full, unless `source` is a trace for an NVDLA of another size."""
+    first, usual = _stage_folders(source)[0], load_chip()
+    if isinstance(first, Network | Trace) or not (trace := find_trace(first)):
+        return usual
+    native = native_chip(trace)
+    if not layout_differences(native, usual):
+        return usual
+    return load_chip(native, {"cvsram.pinning": "none"})  # the trace has its pins already
 
 
 def read_subject(
@@ -57,9 +76,7 @@ def read_subject(
     prefetch_list: StrPath | None = None,
 ) -> Workload:
     """Everything that a run reads from disk. It can be pickled, and simulated on many chips."""
-    sources = [source] if isinstance(source, str | PathLike | Network | Trace) else list(source)
-    if not sources:
-        raise InputError("there is nothing to run", mend="give a model or a trace")
+    sources = _listed(source)
     arrangements: dict[str, Arrangement] = {name: name for name in get_args(Arrangement)}
     if arrange not in arrangements:
         raise InputError(
@@ -111,7 +128,7 @@ def simulate(subject: Workload, chip: Chip, *, batch: int = 1, logs: bool = Fals
 def run(
     source: Input | Sequence[Input],
     *,
-    chip: ChipSource = DEFAULT_CHIP,
+    chip: ChipSource | None = None,
     overrides: Mapping[str, Any] | None = None,
     batch: int = 1,
     shapes: ShapeOptions | None = None,
@@ -124,13 +141,15 @@ def run(
 ) -> Result:
     """Simulate a built-in network, a model file or an NVDLA trace.
 
+    The default chip is nvdla-full or, for a trace that cannot run on it, the trace's own.
     On NVDLA, several sources are the stages of a pipeline or, with `arrange`, run `together` or
     in `sequence`; `cuts` names the layers that start a model's later stages; `advise` simulates
     changes to the chip; and `logs` adds the address logs to the saved result.
 
     Raises InputError for a bad input or chip.
     """
-    resolved = load_chip(chip, overrides)
+    sources = _listed(source)
+    resolved = load_chip(chip or _default_chip(sources[0]), overrides)
     if advise and resolved.engine != "nvdla":
         raise InputError("advice is for NVDLA chips", place="--advise", mend="try `npulab sweep`")
     subject = read_subject(
@@ -141,7 +160,6 @@ def run(
         from npulab.nvdla.run import advice
 
         data.summary["advice"] = advice.advise(subject, resolved, batch, data.summary["latency_ns"])
-    sources = [source] if isinstance(source, str | PathLike | Network | Trace) else source
     traces = [part.path for part in subject.parts if isinstance(part, Trace) and part.path]
     files = [*traces, *(each for each in sources if isinstance(each, str | PathLike))]
     origin = Source.of(files[0]) if files else Source(subject.name)

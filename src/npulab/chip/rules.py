@@ -19,6 +19,16 @@ def _core_faults(core: Nvdla) -> Iterator[Fault]:
             f"nvdla.precision is {core.precision}, but nvdla.register_map small has only int8",
             "set nvdla.precision=int8, or choose nvdla-full",
         )
+    if core.register_map == "full" and core.atom_bytes != 32:
+        yield (
+            f"nvdla.atom_bytes is {core.atom_bytes}, but nvdla.register_map full counts in 32s",
+            "keep 32, or start from nvdla-large",
+        )
+    if core.cbuf_entry_bytes % core.atom_bytes:
+        yield (
+            "nvdla.cbuf_entry_bytes does not hold whole atoms",
+            f"make it a multiple of nvdla.atom_bytes, {core.atom_bytes}",
+        )
 
 
 def _cvsram_faults(chip: Chip, core: Nvdla) -> Iterator[Fault]:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,15 @@ from npulab.errors import InputError
 
 ChipOption = Annotated[
     str, typer.Option("--chip", metavar="CHIP", help="A preset, or a .toml, .m or .ini file.")
+]
+TraceChipOption = Annotated[
+    str | None,
+    typer.Option(
+        "--chip",
+        metavar="CHIP",
+        help="A preset, or a .toml, .m or .ini file.",
+        show_default="nvdla-full, or the size that a trace is for",
+    ),
 ]
 SetOption = Annotated[
     list[str] | None,
@@ -104,6 +114,18 @@ def print_saved(out: Path | None) -> None:
 def hit_rates(summary: Mapping[str, Any]) -> dict[str, str]:
     rates = {key: rate for key, rate in summary.items() if key.endswith("_hit_rate")}
     return {key.replace("_", " "): f"{rate:.1%}" for key, rate in rates.items() if rate is not None}
+
+
+def print_host_layers(summary: Mapping[str, Any]) -> None:
+    by_reason = defaultdict(list)
+    for name in summary["host_layers"]:
+        by_reason[summary.get("host_reasons", {}).get(name, "the chip cannot run it")].append(name)
+    rows = [
+        (reason, len(names), ", ".join(names[:3]) + ", ..." * (len(names) > 3))
+        for reason, names in by_reason.items()
+    ]
+    if rows:
+        print_table(["why", "layers", "names"], rows, title="Left to the host, and not counted")
 
 
 def print_notes(notes: Iterable[str]) -> None:

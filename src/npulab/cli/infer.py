@@ -5,8 +5,6 @@ import typer
 import npulab
 from npulab.cli import common, values
 
-_CHIP_HELP = "A preset or a chip file; by default a compiled folder's own, or nvdla-full."
-
 
 def _print_checks(summary: dict[str, Any]) -> None:
     facts = {"operations": f"{summary['operations']:,}", "mismatches": f"{summary['mismatches']:,}"}
@@ -40,7 +38,7 @@ def _print_outputs(summary: dict[str, Any]) -> None:
 def command(
     model: Annotated[str, typer.Argument(help="A model with weights, or a trace with its data.")],
     inputs: values.InputOption = None,
-    chip: Annotated[str | None, typer.Option("--chip", metavar="CHIP", help=_CHIP_HELP)] = None,
+    chip: common.TraceChipOption = None,
     settings: common.SetOption = None,
     shapes: common.ShapeOption = None,
     weights: values.WeightsOption = None,

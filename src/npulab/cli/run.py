@@ -130,7 +130,7 @@ def command(
             metavar="INPUT...", help="A built-in network, a model file or an NVDLA trace."
         ),
     ],
-    chip: common.ChipOption = "nvdla-full",
+    chip: common.TraceChipOption = None,
     settings: common.SetOption = None,
     batch: common.BatchOption = 1,
     shapes: common.ShapeOption = None,
@@ -174,10 +174,8 @@ def command(
             _print_layers(result.layers, all_layers)
         if advise:
             _print_advice(summary["advice"])
-        host = summary["host_layers"]
-        more = f" and {len(host) - LAYERS_SHOWN} more" if len(host) > LAYERS_SHOWN else ""
-        left = f"Left to the host, and not counted: {', '.join(host[:LAYERS_SHOWN])}{more}."
-        common.print_notes([left] * bool(host) + summary["notes"])
+        common.print_host_layers(summary)
+        common.print_notes(summary["notes"])
     common.print_saved(out)
     if not summary["fits"]:
         raise typer.Exit(1)

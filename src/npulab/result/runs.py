@@ -87,6 +87,9 @@ def run_result(
     """A run with its tables. `figures` are the other arguments of `run_summary`."""
     macs, tables = int(layers["macs"].sum()), {"layers": layers}
     summary = run_summary(network, chip, macs=macs, tick_ns=timeline.tick_ns, **figures)
+    if not layers.height:
+        summary["throughput_per_s"] = 0.0
+        summary["notes"].append("Nothing of this input runs on this chip.")
     return ResultData(kind="run", summary=summary, tables=tables, timeline=timeline, chip=chip)
 
 

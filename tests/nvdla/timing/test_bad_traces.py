@@ -69,3 +69,15 @@ def test_a_trace_that_never_waits_still_runs_to_its_end(cli, tmp_path):
     whole, cut = (cli("run", tmp_path / f"{name}.txn", "--json").json for name in ("whole", "cut"))
     assert cut["write_beats"] == whole["write_beats"] == 64
     assert 0 < whole["cycles"] - cut["cycles"] <= 30
+
+
+def test_a_trace_runs_only_on_the_size_that_it_was_made_for(cli, tmp_path):
+    cli("compile", "lenet", "--chip", "nvdla-small", "--out", tmp_path / "small")
+    expected = cli("run", "lenet", "--chip", "nvdla-small", "--json").json["cycles"]
+    assert cli("run", tmp_path / "small/input.txn", "--json").json["cycles"] == expected
+    assert "nvdla.atom_bytes=8" in cli("run", tmp_path / "small", "--chip", "nvdla-large").err
+
+    alone = (tmp_path / "small/trace.cfg").rename(tmp_path / "trace.cfg")
+    assert cli("run", alone, "--json").json["chip"] == "nvdla-small"
+    assert "for the small register map" in cli("run", alone, "--chip", "nvdla-full").err
+    assert cli("run", alone, "--chip", "nvdla-large").status == 2

@@ -46,18 +46,6 @@ def nvdla_of(chip: Chip) -> Nvdla:
     return chip.nvdla
 
 
-def _check_atoms(nvdla: Nvdla) -> None:
-    if nvdla.register_map == "full" and nvdla.atom_bytes != 32:
-        problem = "nv_full's registers hold only multiples of 32 bytes"
-        mend = "keep 32, or start from nvdla-large"
-        raise InputError(problem, place="nvdla.atom_bytes", mend=mend)
-    if nvdla.cbuf_entry_bytes % nvdla.atom_bytes:
-        mend = f"make it a multiple of nvdla.atom_bytes, {nvdla.atom_bytes}"
-        raise InputError(
-            "an entry must hold whole atoms", place="nvdla.cbuf_entry_bytes", mend=mend
-        )
-
-
 @dataclass(frozen=True)
 class Target:
     nvdla: Nvdla
@@ -71,7 +59,6 @@ class Target:
     @classmethod
     def of(cls, chip: Chip) -> "Target":
         nvdla, memory = nvdla_of(chip), chip.memory
-        _check_atoms(nvdla)
         rate, latency = memory.bytes_per_cycle or nvdla.port_bytes, float(memory.read_latency)
         row_miss = 0.0
         if memory.kind == "dram":

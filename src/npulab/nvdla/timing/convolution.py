@@ -187,6 +187,13 @@ class ConvolutionPipeline:
                 f"{capacity}",
                 mend="give it more data banks, split it by rows, or check --chip",
             )
+        line = cdma.size("datain_width") * cdma.size("datain_channel")
+        if _mode(cdma) == "direct" and line > cdma.size("entries") * rows.core.cbuf_entry_bytes:
+            raise InputError(
+                f"a line of {line} input elements does not fit in the {cdma.size('entries')} "
+                "buffer entries that it is given",
+                mend="check that --chip is the NVDLA that the trace was made for",
+            )
         waits = self.data.waits(self.data.claimed, total, capacity)
         groups = np.searchsorted(needs, [offset for offset, _ in waits], side="right")
         _gate(fetch.requests, fetch.group_starts[groups], waits)
@@ -262,10 +269,12 @@ class ConvolutionPipeline:
         entries = cacc_entries_per_atom(precision, core)
         slack = sdp_slack(job.feeds, core)
         steps, tally, shapes = rows.steps[layout.CONV], job.tally, {}
+        # A surface wider than a kernel group leaves with its last group.
+        lanes = core.atom_bytes // element_bytes(precision)
+        sent = [group * each // lanes for group in range(len(arrivals))]
+        sent.append(surface_count(kernels, precision, core))
         for group, arrival in enumerate(arrivals):
-            count = min(each, kernels - group * each)
-            surfaces = surface_count(group * each + count, precision, core)
-            surfaces -= surface_count(group * each, precision, core)
+            count, surfaces = min(each, kernels - group * each), sent[group + 1] - sent[group]
             load = -(-count * element_bytes(precision) // 2)
             if (load, surfaces) not in shapes:
                 burst = surfaces * entries * stripes.pixels

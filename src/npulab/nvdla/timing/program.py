@@ -127,6 +127,7 @@ def _measure_streams(rows: Rows, jobs: list[Job], requests: Records) -> None:
 
 def build_program(trace: Trace, core: Nvdla) -> Program:
     """Raises InputError, naming the line, for an operation that the hardware could not finish."""
+    trace.require_map(core.register_map)
     rows = Rows(trace, core)
     jobs = [rows.job(operation) for operation in decode(trace)]
     _add_jobs(rows, jobs)

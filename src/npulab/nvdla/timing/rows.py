@@ -191,5 +191,11 @@ class Rows:
                 "second port",
                 mend="set nvdla.second_port=true",
             )
+        if np.bitwise_or.reduce(stream.requests["address"]) % self.core.atom_bytes:
+            raise InputError(
+                f"{stream.setting.unit} has an address or stride that is no multiple of the chip's "
+                f"{self.core.atom_bytes}-byte atom",
+                mend="check it, and that --chip is the NVDLA that the trace was made for",
+            )
         job.streams.append(stream)
         self.requests[stream.client + stream.is_write * layout.READERS].append(stream.requests)

@@ -71,6 +71,16 @@ class Trace:
         line = self.commands[index].line
         return f"line {line}" if line else f"command {index + 1}"
 
+    def require_map(self, register_map: str) -> None:
+        if self.registers.name != register_map:
+            chips = "nvdla-full" if self.registers.name == "full" else "nvdla-small or nvdla-large"
+            raise InputError(
+                f"this trace is for the {self.registers.name} register map, and the chip has the "
+                f"{register_map} one",
+                path=self.path,
+                mend=f"use --chip {chips}",
+            )
+
     def error(self, index: int, problem: str, mend: str) -> InputError:
         return InputError(problem, path=self.path, place=self.place(index), mend=mend)
 
