@@ -1,5 +1,6 @@
 """`npulab profile`: where a real job's time and memory went."""
 
+import io
 import tempfile
 import weakref
 from contextlib import closing
@@ -27,7 +28,7 @@ from npulab.runner import Failure, stream
 from npulab.timeline import Timeline
 from npulab.timeline.reduce import by_rank, joined, opening
 
-_KEPT_TASKS = 200_000
+_KEPT_TASKS = 100_000
 """The result's timeline shares these among the ranks. The Perfetto traces have all tasks."""
 _LISTED_OPERATORS = 10
 
@@ -129,7 +130,17 @@ def _read(source: RankFiles, spool: Path, rows: int) -> _Read:
         rank.notes.append(
             f"the report's timeline shows the first {rows:,} kernels; timeline.pftrace has them all"
         )
-    return _Read(tables, opening(rank.timeline, rows), rank.groups, rank.notes)
+    kept = opening(rank.timeline, rows)
+    return _Read(_copied(tables), kept.replaced(_copied(kept.tables)), rank.groups, rank.notes)
+
+
+def _copied(tables: Tables) -> Tables:
+    """Polars' slices and strings point into the whole rank's buffers, and would keep them alive."""
+    copies = {}
+    for name, table in tables.items():
+        table.write_parquet(buffer := io.BytesIO(), compression="uncompressed", statistics=False)
+        copies[name] = pl.read_parquet(buffer.getvalue())
+    return copies
 
 
 def _of_saved(path: Path) -> Result:

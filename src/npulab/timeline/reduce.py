@@ -25,7 +25,7 @@ def thin_counters(counters: pl.DataFrame, points: int) -> pl.DataFrame:
 def opening(timeline: Timeline, rows: int) -> Timeline:
     """The timeline's first `rows` tasks, transfers and allocations, with thinned counters."""
     tables = {
-        name: timeline.tables[name].sort("start", maintain_order=True).head(rows).rechunk()
+        name: timeline.tables[name].sort("start", maintain_order=True).head(rows)
         for name in ("tasks", "transfers", "allocations")
     }
     return timeline.replaced(

@@ -15,6 +15,7 @@ from npulab.viewer.run_page import headline, run_page
 
 _PLOTTED_POINTS = 2500
 _CHARTED_CHANGES = 20
+_POINT_KEYS = ("point", "sweep_name", "sweep_id")
 _MEASURES = ("latency_ns", "energy_nj", "power_w", "area_mm2", "throughput_per_s", "cycles")
 
 
@@ -105,7 +106,8 @@ def _points(
         return None
     about = "Choose the axes, and click a point or a row to see it in full."
     on_front = pl.col("pareto").fill_null(False) if "pareto" in points.columns else pl.lit(False)
-    is_best = pl.col("point") == best["point"] if best and "point" in best else pl.lit(False)
+    naming = [pl.col(key) == value for key, value in (best or {}).items() if key in _POINT_KEYS]
+    is_best = pl.all_horizontal(naming).fill_null(False) if naming else pl.lit(False)
     points = points.with_row_index("row").with_columns(on_front=on_front | is_best, is_best=is_best)
     if len(points) > _PLOTTED_POINTS:
         every = -(-len(points) // _PLOTTED_POINTS)
@@ -130,7 +132,7 @@ def _points(
         if name in points.columns and points[name].null_count() < len(points)
     ]
     described = sections.rows_of(points) | {
-        "axes": [*measures, *(name for name in numeric if name not in (*measures, "point"))],
+        "axes": [*measures, *(name for name in numeric if name not in (*measures, *_POINT_KEYS))],
         "shown": [
             name for name in dict.fromkeys([*own, *measures, *extra]) if name in points.columns
         ],

@@ -12,7 +12,7 @@ const PAGE = 15;
 export function cellText(column, value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (typeof value !== "number") return value ?? "";
-  if (/(^|_)bytes$/.test(column)) return bytesText(value);
+  if (/(^|_)bytes$|[._]size$/.test(column)) return bytesText(value);
   if (/_nj$/.test(column)) return energyText(value);
   if (/_ns$/.test(column) && !/_nj_ns$/.test(column)) return timeText(value);
   return /utilisation$|rate$/.test(column) ? `${grouped(value * 100, 1)}%` : brief(value);
