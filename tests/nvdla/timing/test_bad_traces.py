@@ -33,6 +33,8 @@ def with_value(text, comment, value):
         (with_value(CONV, "#SDP.D_DATA_CUBE_WIDTH", 3), "SDP expects 64 atoms from a convolution"),
         (with_value(CONV, "#CDMA.D_ENTRY_PER_SLICE", 4000), "and its banks have 256"),
         (with_value(CONV, "#CDMA.D_WEIGHT_BYTES", 1 << 30), "and its banks hold 65536"),
+        (with_value(CONV, "#CDMA.D_DATAIN_SIZE_0", 0x1FFF1FFF), "does not fit in the"),
+        (CONV.replace("\n", "\nwrite_reg 0xffff141e 0xffffffff\n"), "is past the limit of 2^48"),
     ],
     ids=lambda value: value[-40:],
 )

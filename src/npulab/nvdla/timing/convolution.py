@@ -177,6 +177,13 @@ class ConvolutionPipeline:
     def _fetch_data(self, job: Job, start: Moment) -> Moment:
         """Returns when CSC learns that the whole input is there."""
         rows, cdma, csc = self.rows, job.operation["CDMA"], job.operation["CSC"]
+        line = cdma.size("datain_width") * cdma.size("datain_channel")
+        if _mode(cdma) == "direct" and line > cdma.size("entries") * rows.core.cbuf_entry_bytes:
+            raise InputError(
+                f"a line of {line} input elements does not fit in the {cdma.size('entries')} "
+                "buffer entries that it is given",
+                mend="check that --chip is the NVDLA that the trace was made for",
+            )
         fetch = _FETCHES[_mode(cdma)](cdma, rows.core)
         per_line = cdma.size("entries") * cdma.size("batches")
         needs = np.cumsum(fetch.group_lines) * per_line
@@ -186,13 +193,6 @@ class ConvolutionPipeline:
                 f"the convolution's input takes {total} buffer entries, and its banks have "
                 f"{capacity}",
                 mend="give it more data banks, split it by rows, or check --chip",
-            )
-        line = cdma.size("datain_width") * cdma.size("datain_channel")
-        if _mode(cdma) == "direct" and line > cdma.size("entries") * rows.core.cbuf_entry_bytes:
-            raise InputError(
-                f"a line of {line} input elements does not fit in the {cdma.size('entries')} "
-                "buffer entries that it is given",
-                mend="check that --chip is the NVDLA that the trace was made for",
             )
         waits = self.data.waits(self.data.claimed, total, capacity)
         groups = np.searchsorted(needs, [offset for offset, _ in waits], side="right")

@@ -15,6 +15,7 @@ from npulab.nvdla.timing import layout
 from npulab.nvdla.trace import Operation, Setting, Trace
 
 MAX_ROWS = 1 << 25  # of one operation's requests or steps
+MAX_TRACE_ROWS = 1 << 26
 
 _STEP = struct.Struct(f"<{len(layout.STEP_FIELDS) + 2 * layout.MAX_INPUTS}i")
 _UNUSED_SOURCES = (0,) * 2 * layout.MAX_INPUTS
@@ -146,7 +147,7 @@ class Rows:
 
     def __init__(self, trace: Trace, core: Nvdla) -> None:
         self.trace, self.core = trace, core
-        self.marks = 1
+        self.marks, self.request_count = 1, 0
         self.tallies = layout.TALLIES  # the first ones count what nobody asks about
         self.enables: dict[int, int] = {}  # command index -> the mark that it sets
         self.requests: list[list[Records]] = [[] for _ in range(layout.READERS + layout.WRITERS)]
@@ -196,6 +197,12 @@ class Rows:
                 f"{stream.setting.unit} has an address or stride that is no multiple of the chip's "
                 f"{self.core.atom_bytes}-byte atom",
                 mend="check it, and that --chip is the NVDLA that the trace was made for",
+            )
+        self.request_count += len(stream.requests)
+        if self.request_count > MAX_TRACE_ROWS:
+            raise InputError(
+                f"the trace makes more than the limit of {MAX_TRACE_ROWS:,} DMA requests",
+                mend="run it in parts",
             )
         job.streams.append(stream)
         self.requests[stream.client + stream.is_write * layout.READERS].append(stream.requests)

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from npulab.errors import InputError
 from npulab.nvdla.trace.commands import Op, Trace
 from npulab.nvdla.trace.registers import RegisterMap
 
+ADDRESS_BITS = 48
 CONV_UNITS = ("CDMA", "CSC", "CMAC_A", "CMAC_B", "CACC")
 # SDP's stages, each with the prefix of its operand stream's fields in SDP_RDMA.
 SDP_STAGES = {"bs": "brdma", "bn": "nrdma", "ew": "erdma"}
@@ -37,7 +39,13 @@ class Setting:
 
     def address(self, name: str) -> int:
         """The address whose low word is the field `name`."""
-        return self[name.replace("_low", "_high")] << 32 | self[name]
+        address = self[name.replace("_low", "_high")] << 32 | self[name]
+        if address >> ADDRESS_BITS:
+            raise InputError(
+                f"{self.unit}'s address {address:#x} is past the limit of 2^{ADDRESS_BITS}",
+                mend=f"check {name.replace('_low', '_high')}",
+            )
+        return address
 
 
 @dataclass(frozen=True)
