@@ -93,6 +93,14 @@ def lenet_table(reference):
     return table(headers, [[name, *(f"{n:,}" for n in figures)] for name, *figures in rows])
 
 
+def compiled_table(runs):
+    rows = []
+    for case, part in grouped(runs.filter(memory="lat100_bw16"), "case"):
+        pairs = part.sort("precision").select("verilog_cycles", "simulated_cycles").rows()
+        rows.append([case.replace("_", " "), *(f"{n:,}" for pair in pairs for n in pair)])
+    return table(["case", "fp16: Verilog", "npulab", "int8: Verilog", "npulab"], rows)
+
+
 def main():
     reference = os.environ.get("NPULAB_REFERENCE")
     known, held_out, dram = comparisons.own_traces(), comparisons.held_out(), comparisons.dram()
@@ -101,6 +109,7 @@ def main():
         known = pl.concat([known, comparisons.shipped_traces(Path(reference))])
         networks = cycle_table(known.filter(family="networks"))
         lenet = lenet_table(Path(reference))
+    compiled = pl.read_csv(Path(__file__).with_name("compiled.csv"))
     sets = {"development": known, "held out": held_out}
     every = pl.concat(sets.values())
     page = (
@@ -113,6 +122,8 @@ def main():
             families=error_table(grouped(known, "family")),
             held_out=error_table(grouped(held_out, "family")),
             networks=networks,
+            compiled=compiled_table(compiled),
+            wrong_bytes=compiled["wrong_bytes"].sum(),
             worst=cycle_table(every.top_k(8, by=pl.col("error").abs())),
             dram=error_table([*grouped(dram, "system"), ("all", dram)], "system"),
             row_hits=f"{dram['row_hit_error'].abs().mean():.4f}",

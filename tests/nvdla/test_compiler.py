@@ -246,3 +246,10 @@ def test_what_nvdla_cannot_run_is_named_with_its_reason():
 def test_a_program_past_the_limit_is_refused(options):
     with pytest.raises(InputError, match="limit of 100,000 hardware jobs"):
         npulab.compile("resnet50", **options)
+
+
+def test_the_allocation_trace_can_be_left_out(cli, tmp_path):
+    cli("compile", "lenet", "--out", tmp_path)
+    assert (tmp_path / "memory.tracealloc.json").exists()
+    cli("compile", "lenet", "--out", tmp_path, "--no-allocation-trace")
+    assert not (tmp_path / "memory.tracealloc.json").exists()

@@ -38,12 +38,14 @@ def compile(
     scale: Numbers = 1.0,
     bgr: bool = False,
     seed: int = 0,
+    allocation_trace: bool = True,
     out: StrPath | None = None,
 ) -> Result:
     """Compile for NVDLA. With `input`, the files also hold data and golden outputs.
 
     Several cores, or `cuts` at the layers that start later stages, give a folder for each stage.
-    The options from `input` to `seed` are those of `infer`.
+    The options from `input` to `seed` are those of `infer`. `allocation_trace` writes
+    memory.tracealloc.json.
     """
     resolved, subject, ranges = load_chip(chip, overrides), None, None
     nvdla = nvdla_of(resolved)
@@ -65,7 +67,11 @@ def compile(
         inference = run_program(program, part, nvdla, values) if subject else None
         values |= inference.outputs if inference else {}
         folder = f"stage_{number}/" * (len(parts) > 1)
-        files |= {folder + name: data for name, data in program_files(program, inference).items()}
+        files |= {
+            folder + name: data
+            for name, data in program_files(program, inference).items()
+            if allocation_trace or not name.endswith(".tracealloc.json")
+        }
         programs.append(program)
     summary = {
         "network": network.name,

@@ -29,6 +29,7 @@ def command(
     scale: values.ScaleOption = "1",
     bgr: values.BgrOption = False,
     seed: values.SeedOption = 0,
+    allocation_trace: Annotated[bool, typer.Option(help="Write memory.tracealloc.json.")] = True,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the files here.")] = None,
     as_json: common.JsonOption = False,
 ) -> None:
@@ -47,6 +48,7 @@ def command(
         scale=values.parse_numbers(scale, "--scale"),
         bgr=bgr,
         seed=seed,
+        allocation_trace=allocation_trace,
         out=out,
     )
     summary = result.summary
@@ -66,7 +68,6 @@ def command(
             f"{summary['network']} for {summary['chip']}, {summary['precision']}", facts
         )
         common.print_table(["layer", "engines", "jobs", "MACs", "fused"], result.layers.iter_rows())
-        if reasons := summary["host_reasons"]:
-            common.print_table(["layer", "why"], reasons.items(), title="Left to the host")
+        common.print_host_layers(summary)
         common.print_notes(summary["notes"])
     common.print_saved(out)
