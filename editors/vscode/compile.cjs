@@ -2,7 +2,6 @@
 
 const { execFile } = require("node:child_process");
 const { existsSync } = require("node:fs");
-const { rm } = require("node:fs/promises");
 const { join, parse } = require("node:path");
 const vscode = require("vscode");
 
@@ -16,9 +15,9 @@ async function chooseModel() {
   return (await vscode.window.showQuickPick(choices, { title: "The model to compile" }))?.uri;
 }
 
-/** Run npulab, with no shell. @param {vscode.Uri} model @param {string} out @param {vscode.CancellationToken} token
- * @returns {Promise<void>} */
-function run(model, out, token) {
+/** Run npulab, with no shell. @param {vscode.Uri} model @param {string} out @param {boolean} traced
+ * @param {vscode.CancellationToken} token @returns {Promise<void>} */
+function run(model, out, traced, token) {
   const settings = vscode.workspace.getConfiguration("npulab", model);
   const program = settings.get("executable", "npulab");
   const cwd = vscode.workspace.getWorkspaceFolder(model)?.uri.fsPath;
@@ -27,6 +26,7 @@ function run(model, out, token) {
     model.fsPath,
     `--chip=${settings.get("chip")}`,
     `--out=${out}`,
+    traced ? "--allocation-trace" : "--no-allocation-trace",
     "--json",
   ];
   return new Promise((resolve, reject) => {
@@ -60,9 +60,10 @@ async function compile(given) {
       title: "Compiling with npulab",
       cancellable: true,
     };
-    await vscode.window.withProgress(progress, (_, token) => run(model, out, token));
+    await vscode.window.withProgress(progress, (_, token) =>
+      run(model, out, options.length > 0, token),
+    );
     const trace = join(out, "memory.tracealloc.json");
-    if (!options.length) await rm(trace, { force: true });
     if (existsSync(trace))
       await vscode.commands.executeCommand(
         "vscode.openWith",
