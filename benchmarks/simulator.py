@@ -60,6 +60,16 @@ def dram_alone():
     print(f"DRAM: {millions / seconds:.2f} M requests a second; DRAMsim3 {peer:.2f} M")
 
 
+def logs():
+    with tempfile.TemporaryDirectory() as folder:
+        for network in ("lenet", "resnet18", "vgg16"):
+            npulab.run(network, logs=True, out=folder)
+            log = Path(folder) / "VP_mem_rd_wr"
+            seconds = cpu_seconds(lambda log=log: npulab.replay(log), 2)
+            lines = log.read_bytes().count(b"\n")
+            print(f"replay of {lines:,} lines, with reading them: {lines / seconds / 1e6:.2f} M/s")
+
+
 def processes():
     for arguments in (["--help"], ["run", RESNET50], ["run", "lenet"]):
         print(
@@ -80,3 +90,4 @@ def processes():
 processes()
 memory_systems()
 dram_alone()
+logs()

@@ -60,8 +60,9 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path):
     assert npulab.replay(tmp_path / "saved").summary == clean
 
 
-def test_a_bad_log_line_is_named(cli, tmp_path):
-    (tmp_path / "log").write_text("r 10\n\nx 20\n")
+@pytest.mark.parametrize("line", ["x 20", "read", "r", "w 0x", "r 1 2", "r 1000000000000000", "é"])
+def test_a_bad_log_line_is_named(cli, tmp_path, line):
+    (tmp_path / "log").write_text(f"r 10\n\n{line}", "utf-8")
     finished = cli("replay", tmp_path / "log")
     assert finished.status == 2
-    assert "line 3: 'x 20' is not an access. Write `r HEX` or `w HEX`." in finished.err
+    assert f"line 3: '{line}' is not an access. Write `r HEX` or `w HEX`." in finished.err

@@ -8,6 +8,7 @@ from npulab.api.results import Result
 from npulab.chip import DEFAULT_CHIP, ChipSource, load_chip
 from npulab.files import StrPath
 from npulab.memory import replay as replaying
+from npulab.memory.logs import read_log
 from npulab.result import ResultData, Source
 
 
@@ -26,7 +27,7 @@ def replay(
     scratchpad and its bus. `read_window` limits the reads in flight; 0 is no limit.
     """
     resolved = load_chip(chip, overrides)
-    addresses, writes = replaying.read_log(log)
+    addresses, writes = read_log(log)
     summary = replaying.replay(
         addresses, writes, resolved, read_window=read_window, whole_system=whole_system
     )

@@ -4,14 +4,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from npulab.chip import Chip
 from npulab.chip.dram import LINE_BYTES, resolve_dram
 from npulab.chip.memory import Bus, Cache, Scratchpad, SharedCache
 from npulab.errors import InputError
-from npulab.files import StrPath, read_text
 from npulab.kernels import lean_kernel
 from npulab.memory import state, stepping
 from npulab.memory.building import build
@@ -20,33 +18,6 @@ from npulab.memory.state import NEVER, TICK_BITS, System
 from npulab.memory.statistics import dram_energy_nj, statistics
 
 MAX_WINDOW = 1 << 13
-_LOG_LINE = r"(?i)^\s*(?:([rw])[\s,;]+)?(?:0x)?([0-9a-f]{1,15})[\s,;]*(?:#.*)?$"
-
-
-def read_log(path: StrPath) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """The addresses of a log, and which are writes. A bare address is a read, or in a file named
-    like VP_mem_wr a write."""
-    text = pl.Series([read_text(path)]).str.split("\n").explode()
-    lines = text.to_frame("text").with_row_index("line", 1)
-    lines = lines.filter(~pl.col("text").str.contains(r"^[\s,;]*(#|$)"))
-    log = lines.with_columns(
-        pl.col("text")
-        .str.extract_groups(_LOG_LINE)
-        .struct.rename_fields(["kind", "hex"])
-        .alias("p")
-    ).unnest("p")
-    if (bad := log.filter(pl.col("hex").is_null())).height:
-        raise InputError(
-            f"'{bad['text'][0].strip()[:60]}' is not an access",
-            path=path,
-            place=f"line {bad['line'][0]}",
-            mend="write `r HEX` or `w HEX`",
-        )
-    if not log.height:
-        raise InputError("the log is empty", path=path, mend="write lines of `r HEX` or `w HEX`")
-    bare = "w" if str(path).lower().endswith("mem_wr") else "r"
-    writes = log["kind"].fill_null(bare).is_in(["w", "W"])
-    return log["hex"].str.to_integer(base=16).to_numpy(), writes.to_numpy()
 
 
 @lean_kernel
