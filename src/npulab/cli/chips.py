@@ -8,7 +8,9 @@ from npulab.cli import common
 
 
 def command(
-    name: Annotated[str | None, typer.Argument(help="A preset or a chip file.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="A preset or a chip file.")
+    ] = None,
     settings: common.SetOption = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the TOML here.")] = None,
     as_json: common.JsonOption = False,

@@ -9,7 +9,7 @@ from npulab.units import format_nj, format_ns
 
 
 def command(
-    log: Annotated[Path, typer.Argument(help="Lines of `r HEX` or `w HEX`.")],
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="Lines of `r HEX` or `w HEX`.")],
     chip: common.ChipOption = "nvdla-full",
     settings: common.SetOption = None,
     read_window: Annotated[

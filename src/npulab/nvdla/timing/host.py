@@ -6,7 +6,6 @@ from npulab.nvdla.timing import delays, layout
 from npulab.nvdla.timing.flow import Marks, set_mark
 
 _ALL_BITS = (1 << layout.INTERRUPTS) - 1
-_NO_CLIENT = 15
 
 
 @inline_kernel
@@ -62,7 +61,7 @@ def _configure(core: Record, command: Record) -> None:
         return
     for place in range(4):
         client = command.argument >> 1 + 4 * place & 15
-        if client != _NO_CLIENT:
+        if client != layout.NO_CLIENT:
             port.weights[client] = command.value >> 8 * place & 255
 
 

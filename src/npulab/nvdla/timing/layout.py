@@ -19,6 +19,7 @@ from npulab.memory.state import RESPONDER, Records, record
 # Read clients, by AXI id. The first five also write. A client's channel has its number.
 BDMA, SDP, PDP, CDP, RUBIK, SDP_BS, SDP_BN, SDP_EW, CONV_DATA, CONV_WEIGHTS = range(10)
 READERS, WRITERS = 10, 5
+NO_CLIENT = 15  # in a register of arbitration weights
 WRITE_CHANNEL = READERS  # plus the client's number
 CACC_TO_SDP, SDP_TO_PDP, RUBIK_BLOCKS = range(15, 18)
 CHANNELS = 18

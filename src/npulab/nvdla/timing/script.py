@@ -22,7 +22,6 @@ _WEIGHED = {
 }
 _FAR_UNITS = ("CMAC_A", "CMAC_B", "CACC")
 _PROGRESS_REGISTERS = ("S_STATUS", "S_POINTER", "D_OP_ENABLE", "STATUS")
-NO_CLIENT = 15
 
 Row = tuple[int, int, int]
 
@@ -31,7 +30,7 @@ def _write(unit: str, name: str, value: int) -> Row:
     if unit == "GLB" and name in _INTERRUPT_WRITES:
         return _INTERRUPT_WRITES[name], value, 0
     if unit in _PORTS and name in _WEIGHED:
-        clients = (*_WEIGHED[name], *[NO_CLIENT] * 3)[:4]
+        clients = (*_WEIGHED[name], *[layout.NO_CLIENT] * 3)[:4]
         packed = sum(client << 4 * place for place, client in enumerate(clients))
         return layout.WEIGHTS, value, packed << 1 | _PORTS[unit]
     if unit in _PORTS and name == "CFG_OUTSTANDING_CNT":
