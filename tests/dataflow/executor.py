@@ -81,8 +81,10 @@ class Executor:
         for step, shares in steps(level, self.units[depth], box):
             runs = [self.run(depth + 1, share) for share in shares]
             busy = max(run[0] for run in runs)
-            schedule = schedule or busy
-            busy = schedule if depth + 1 < len(self.levels) else busy
+            if depth + 1 < len(self.levels):
+                count = len(list(steps(self.levels[depth + 1], self.units[depth + 1], shares[0])))
+                schedule = schedule or {count: busy}
+                busy = schedule.get(count, busy)
             loading = self.delay(sum(len(arriving(nest, level, t, before, step)) for t in (0, 1)))
             draining = self.delay(len(elements(nest, 2, step)))
             cycles += max(busy, loading, draining) if before else busy + max(loading, 0)

@@ -121,3 +121,14 @@ def test_convolutions_in_one_and_three_dimensions(tmp_path, x, weight, options, 
     layer = run(tmp_path / "one.onnx").layers.row(0, named=True)
     assert layer["output_l1_writes"] == npulab.inspect(tmp_path / "one.onnx").summary["macs"]
     assert layer["input_dram_reads"] == touched
+
+
+def test_wider_data_takes_a_larger_mac_unless_its_cost_is_given():
+    def mac(**keys):
+        keys = {f"dataflow.{key}": value for key, value in {"mapping": "rs", **keys}.items()}
+        summary = npulab.run("lenet", chip="dataflow", overrides=keys).summary
+        return summary["energy_by_component_nj"]["mac"], summary["area_by_component_mm2"]["mac"]
+
+    narrow = mac()
+    assert mac(element_bytes=2) == pytest.approx([4 * each for each in narrow])
+    assert mac(element_bytes=2, **{"costs.mac_pj": 0.23, "costs.mac_um2": 283}) == narrow

@@ -95,3 +95,31 @@ def test_all_nine_real_tables_run(reference, scenario):
         summary = npulab.explore(table, scenario=scenario, dataflow="yxp_os").summary
         assert summary["allowed"] == summary["points"]
         assert summary["best"]["edp_nj_ns"] <= summary["all_digital"]["edp_nj_ns"]
+
+
+def test_an_area_limit_steers_the_placement(tmp_path):
+    options = {"dataflow": "kcp_ws", "overrides": {"objective": "latency"}}
+    unlimited = npulab.explore("alexnet", **options).summary["best"]
+    limit = unlimited["area_mm2"] - 30
+    result = npulab.explore("alexnet", max_area_mm2=limit, out=tmp_path, **options)
+    assert result.points["area_mm2"].max() <= limit
+    again = npulab.run("alexnet", chip=tmp_path / "best.toml").summary
+    assert again["tiles"] > 0 and figures(again) == pytest.approx(figures(result.summary["best"]))
+
+
+def test_a_dataflow_that_does_not_fit_is_no_win_for_rram():
+    small = {"dataflow.l1_size": 16}
+    summary = npulab.explore("lenet", dataflow="kcp_ws", overrides=small).summary
+    assert summary["verdict"].startswith("RRAM cannot be judged")
+    assert summary["notes"][0].startswith("kcp_ws: The mapping of layer conv1 needs")
+
+
+def test_each_dataflow_file_has_its_own_tables(tmp_path):
+    files = [tmp_path / ("long" * 20) / name / "own.m" for name in "KC"]
+    for file in files:
+        file.parent.mkdir(parents=True)
+        file.write_text(f"SpatialMap (1,1) {file.parent.name}; TemporalMap (1,1) Y';")
+    roomy = {"dataflow.l1_size": "1MiB"}
+    npulab.explore("lenet", dataflow=list(map(str, files)), overrides=roomy, out=tmp_path / "out")
+    assert len(list((tmp_path / "out/mora").iterdir())) == 6
+    assert npulab.run("lenet", chip=tmp_path / "out/best.toml").summary["fits"]

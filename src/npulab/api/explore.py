@@ -1,5 +1,6 @@
 """`explore`: the best hybrid chip within a budget, and whether RRAM pays."""
 
+import math
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
@@ -9,8 +10,9 @@ import polars as pl
 
 from npulab.api.chips import chip_files
 from npulab.api.results import Result
+from npulab.api.run import MAX_BATCH
 from npulab.chip import Chip, ChipSource, chip_to_toml, load_chip, override
-from npulab.dataflow.mapper import choice_of
+from npulab.dataflow.mapper import SEARCH, choice_of
 from npulab.dataflow.named import NAMED_DATAFLOWS
 from npulab.errors import InputError
 from npulab.files import StrPath
@@ -18,7 +20,7 @@ from npulab.hybrid.model import Model
 from npulab.network import Network, ShapeOptions, read_network
 from npulab.result import ResultData, Source
 from npulab.search import verdict
-from npulab.search.explore import Space, explore_space
+from npulab.search.explore import Space, digital_misfits, explore_space
 from npulab.search.mora_tables import file_name, mora_tables
 from npulab.search.pareto import front, with_pareto
 
@@ -76,9 +78,14 @@ def explore(
     sources = [model] if isinstance(model, str | PathLike | Network) else list(model)
     limits = {"area_mm2": max_area_mm2, "power_w": max_power_w, "edp_nj_ns": max_edp_nj_ns}
     limits = {key: limit for key, limit in limits.items() if limit is not None}
-    for name, value in {"models": len(sources), "batch": batch, **limits}.items():
-        if not (value or 0) > 0:
-            raise InputError(f"{value} is not allowed", place=name, mend="give more than 0")
+    for key, limit in limits.items():
+        if not (limit or 0) > 0:
+            option = f"--max-{key.partition('_')[0]}"
+            raise InputError(f"{limit} is not allowed", place=option, mend="give more than 0")
+    if not 1 <= batch <= MAX_BATCH:
+        raise InputError(f"{batch} is not allowed", place="--batch", mend=f"use 1 to {MAX_BATCH:,}")
+    if not sources:
+        raise InputError("there is nothing to explore", mend="give a model")
     budget, networks = (
         _budget(scenario, crossbar, overrides),
         [read_network(each, shapes=shapes) for each in sources],
@@ -93,13 +100,17 @@ def explore(
     within = [pl.col(key) <= limit for key, limit in limits.items()]
     points, all_rram = (
         table.with_columns(allowed=pl.all_horizontal("fits", *within).fill_null(False))
-        for table in explore_space(prepared, budget, space)
+        for table in explore_space(prepared, budget, space, max_area_mm2 or math.inf)
     )
     points = with_pareto(points, pl.col("allowed"))
     allowed = points.filter("allowed")
     best = verdict.best_of(allowed, objective)
     hybrid = verdict.best_of(allowed.filter(pl.col("tiles") > 0), objective)
     digital = verdict.best_of(allowed.filter(grid_side=0), objective)
+    mappable = points.filter(grid_side=0)["fits"].any()
+    notes = [] if mappable else digital_misfits(prepared, budget, space)
+    if not mappable and SEARCH not in dataflows:
+        notes.append("Try --dataflow search, which looks for mappings that fit.")
     summary = {
         "network": prepared.network.name,
         "scenario": budget.name,
@@ -114,14 +125,16 @@ def explore(
         "all_digital": digital,
         "all_rram": verdict.best_of(all_rram.filter("allowed"), objective)
         or verdict.best_of(all_rram, objective),
-        "verdict": verdict.verdict(hybrid, digital, objective),
+        "verdict": verdict.verdict(hybrid, digital, objective, mappable),
         "host_layers": [prepared.network.layers[index].name for index in prepared.work.host],
-        "notes": list(prepared.network.annotations.get("notes", ())),
+        "notes": [*notes, *prepared.network.annotations.get("notes", ())],
     }
     files: dict[str, Any] = {**mora_tables(points, prepared.network.name)}
     chip = None
     if best:
         chip = verdict.winning_chip(budget, best)
+        if max_area_mm2 and len(networks) == 1:  # `run` knows no limit, and might take more tiles
+            chip = override(chip, {"hybrid.placement": best["placement"]})
         files["best.toml"] = chip_to_toml(chip)
         if len(networks) > 1:
             shares = verdict.shares_of(chip, prepared, networks, best["placement"])

@@ -10,13 +10,14 @@ import polars as pl
 
 from npulab.api.chips import chip_files
 from npulab.api.results import Result
-from npulab.api.run import Input, read_subject, simulate
-from npulab.chip import ChipSource
+from npulab.api.run import MAX_BATCH, Input, _default_chip, read_subject, simulate
+from npulab.api.traces import layout_differences
+from npulab.chip import ChipSource, load_chip
 from npulab.errors import InputError
 from npulab.files import StrPath
 from npulab.network import ShapeOptions
+from npulab.nvdla.trace import find_trace
 from npulab.result import ResultData, Source
-from npulab.search.effective import portable
 from npulab.search.gem5 import gem5_summary, read_gem5_plan
 from npulab.search.pareto import front
 from npulab.search.plan import Given, Plan, check_size
@@ -24,7 +25,7 @@ from npulab.search.spec import parse_spec, plan_of, read_spec
 from npulab.search.store import Figures, open_store
 from npulab.search.sweep import (
     MAIN_FIGURES,
-    Simulation,
+    Job,
     label_names,
     point_table,
     resolve,
@@ -80,6 +81,46 @@ def _plans(specs: Sequence[SpecSource], options: dict[str, Any], given: Given) -
     return plans
 
 
+def _by_layout(source: Input, jobs: dict[bytes, Job]) -> list[dict[bytes, Job]]:
+    """The jobs that can share a reading of `source`. A trace is read for one size of NVDLA."""
+    if not (isinstance(source, str | PathLike) and (Path(source).is_dir() or find_trace(source))):
+        return [jobs] if jobs else []
+    usual = load_chip()
+    groups: dict[tuple[str, ...] | None, dict[bytes, Job]] = {}
+    for key, (chip, batch) in jobs.items():
+        layout = tuple(layout_differences(chip, usual)) if chip.nvdla else None
+        groups.setdefault(layout, {})[key] = chip, batch
+    return list(groups.values())
+
+
+def _compute(
+    source: Input,
+    jobs: dict[bytes, Job],
+    shapes: ShapeOptions | None,
+    scheduler: str | None,
+    out: StrPath | None,
+) -> tuple[dict[bytes, Figures], int]:
+    """Each job's figures, and how many were computed. An input that no chip takes is refused."""
+    figures: dict[bytes, Figures] = {}
+    readings, refusals, computed = [], [], 0
+    for group in _by_layout(source, jobs):
+        chip, _ = next(iter(group.values()))
+        try:
+            readings.append((read_subject(source, chip, shapes=shapes), group))
+        except InputError as error:
+            refusals.append(error)
+            computed += len(group)
+            figures |= {key: {"error": error.problem} for key in group}
+    if refusals and not readings:
+        raise refusals[0]
+    with open_store(out) as store:
+        for subject, group in readings:
+            found, count = run_jobs(simulate, subject, group, store, scheduler)
+            figures |= found
+            computed += count
+    return figures, computed
+
+
 def _best(points: pl.DataFrame, objective: str, labels: list[str]) -> dict[str, Any] | None:
     latency, energy = pl.col("latency_ns"), pl.col("energy_nj")
     goal = {"latency": latency, "energy": energy, "edp": latency * energy}[objective]
@@ -114,20 +155,17 @@ def sweep(
         for each in ([spec] if isinstance(spec, str | PathLike | Mapping) else spec)
     ]
     options = {"axes": axes or None, "where": where or None, "samples": samples, "seed": seed}
-    if batch is not None and batch < 1:
-        raise InputError(f"{batch} is not allowed", place="--batch", mend="give 1 or more")
-    given = Given(chip, overrides or {}, batch)
+    if batch is not None and not 1 <= batch <= MAX_BATCH:
+        raise InputError(f"{batch} is not allowed", place="--batch", mend=f"use 1 to {MAX_BATCH:,}")
+    given = Given(chip, overrides or {}, batch, chip or _default_chip(source))
     plans = _plans(listed, {k: v for k, v in options.items() if v is not None}, given)
     points, labels = [point for plan in plans for point in plan.points], label_names(plans)
+    keys, jobs = resolve(points)
     figures: dict[bytes, Figures]
     if dry_run:
-        keys, jobs = resolve(points, "")
         figures, computed = {key: {} for key in jobs}, 0
     else:
-        subject, input_hash = portable(read_subject(source, points[0].base, shapes=shapes))
-        keys, jobs = resolve(points, input_hash)
-        with open_store(out) as store:
-            figures, computed = run_jobs(Simulation(simulate, subject), jobs, store, scheduler)
+        figures, computed = _compute(source, jobs, shapes, scheduler, out)
 
     table = point_table(plans, [figures[key] if isinstance(key, bytes) else key for key in keys])
     names = ("sweep_name", "sweep_id", *labels)
@@ -159,4 +197,5 @@ def sweep(
         files={"summary.csv": csv_bytes(brief)},
     )
     inputs = [*chip_files(chip), *(path for plan in plans for path in plan.inputs)]
+    inputs += [source] if isinstance(source, str | PathLike) else []
     return Result.of(data, out=out, inputs=inputs)

@@ -1,4 +1,4 @@
-"""A PE array under a global buffer. The default costs are for 8-bit data at 45 nm."""
+"""A PE array under a global buffer. The default costs are for 45 nm."""
 
 from typing import Annotated, Literal
 
@@ -8,6 +8,8 @@ from npulab.chip.declare import Section, about
 
 MAX_PES = 1 << 24
 MAX_BUFFER_BYTES = 1 << 40
+# MAESTRO's 8-bit MAC. A multiplier costs about the square of its width (Horowitz, ISSCC 2014).
+BYTE_MAC_PJ, BYTE_MAC_UM2 = 0.23, 283.0
 
 
 class DataflowCosts(Section, frozen=True, kw_only=True):
@@ -15,7 +17,12 @@ class DataflowCosts(Section, frozen=True, kw_only=True):
 
     # Horowitz, ISSCC 2014, gives a 64-bit access as 10 pJ in 8 KiB, 20 pJ in 32 KiB, 100 pJ in
     # 1 MiB (nearly a square root) and 1.3 nJ or more in DRAM.
-    mac_pj: Annotated[float, about("one multiply-accumulate (MAESTRO)", "pJ", ge=0)] = 0.23
+    mac_pj: (
+        Annotated[
+            float, about("one MAC; unset, 0.23 (MAESTRO) times element_bytes squared", "pJ", ge=0)
+        ]
+        | None
+    ) = None
     sram_pj_per_byte: Annotated[
         float,
         about("a byte of an 8 KiB buffer; grows as the root of the size (Horowitz)", "pJ", ge=0),
@@ -28,7 +35,12 @@ class DataflowCosts(Section, frozen=True, kw_only=True):
         about("a byte passing one PE on the network (taken as a quarter of a MAC)", "pJ", ge=0),
     ] = 0.0575
     dram_pj_per_byte: Annotated[float, about("a byte off chip (Horowitz)", "pJ", ge=0)] = 162.5
-    mac_um2: Annotated[float, about("one SIMD lane (MAESTRO)", "um2", ge=0)] = 283.0
+    mac_um2: (
+        Annotated[
+            float, about("one lane; unset, 283 (MAESTRO) times element_bytes squared", "um2", ge=0)
+        ]
+        | None
+    ) = None
     sram_um2_per_byte: Annotated[
         float, about("buffer with its periphery (MNSIM's 512 KiB at 45 nm)", "um2", ge=0)
     ] = 5.67
@@ -81,3 +93,13 @@ class Dataflow(Section, frozen=True, kw_only=True):
         int, about("mappings that the search tries for each layer", ge=100, le=10_000_000)
     ] = 12_000
     costs: DataflowCosts = field(default_factory=DataflowCosts)
+
+    @property
+    def mac_pj(self) -> float:
+        given = self.costs.mac_pj
+        return BYTE_MAC_PJ * self.element_bytes**2 if given is None else given
+
+    @property
+    def mac_um2(self) -> float:
+        given = self.costs.mac_um2
+        return BYTE_MAC_UM2 * self.element_bytes**2 if given is None else given

@@ -23,7 +23,8 @@ def _figures(row: dict[str, Any]) -> list[object]:
         return ["", "", "", "", "failed"]
     energy = "" if row["energy_nj"] is None else format_nj(row["energy_nj"])
     area = "" if row["area_mm2"] is None else f"{row['area_mm2']:,.2f} mm2"
-    return [row["cycles"], format_ns(row["latency_ns"]), energy, area, "Pareto" * row["pareto"]]
+    marks = ["Pareto"] * row["pareto"] + ["products on the host"] * bool(row["host_macs"])
+    return [row["cycles"], format_ns(row["latency_ns"]), energy, area, ", ".join(marks)]
 
 
 def _print(result: "Result") -> None:

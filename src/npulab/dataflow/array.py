@@ -23,7 +23,7 @@ def array_records(arrays: Sequence[Dataflow]) -> Records:
             array.offchip_pacing == "step",
             *(-1 if size is None else size // array.element_bytes for size in sizes),
             array.element_bytes,
-            costs.mac_pj,
+            array.mac_pj,
             costs.sram_pj_per_byte,
             costs.register_pj_per_byte,
             costs.hop_pj_per_byte,
@@ -49,7 +49,7 @@ def area_mm2(array: Dataflow, costs: Records) -> dict[str, float]:
     width = min(array.noc_bandwidth, 2 * array.pes * array.simd_lanes)
     links = width * math.sqrt(array.pes) + array.pes
     um2 = {
-        "mac": array.pes * array.simd_lanes * array.costs.mac_um2,
+        "mac": array.pes * array.simd_lanes * array.mac_um2,
         "l1": array.pes * l1 * array.costs.sram_um2_per_byte,
         "network": links * array.costs.link_um2,
         "l2": l2 * array.costs.sram_um2_per_byte,

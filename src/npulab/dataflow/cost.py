@@ -34,6 +34,7 @@ def _intern(tiles: Records, count: int) -> int:
 def _divide(tile: Record, level: Record, units: int) -> int:
     """Count a tile's steps. Returns the dimensions whose last step is partial, as bits."""
     ragged = tile.looping = 0
+    tile.steps = 1
     for dimension in range(8):
         size, span = tile.size[dimension], level.tile[dimension]
         if dimension == level.spatial:
@@ -43,6 +44,7 @@ def _divide(tile: Record, level: Record, units: int) -> int:
             tile.full_steps[dimension] = size // span
             tile.looping |= 1 << dimension
             ragged |= (size % span != 0) << dimension
+            tile.steps *= tile.full_steps[dimension] + (ragged >> dimension & 1)
     return ragged
 
 
@@ -140,10 +142,13 @@ def _add_phase(
         input_fills += units * child.l1_fills[INPUT]
         weight_fills += units * child.l1_fills[WEIGHT]
         replaced |= child.replaced
-    if phase.partial == 0:
-        tile.unit_cycles = busy
     if not units_are_pes:
-        busy = tile.unit_cycles  # a cluster runs one fixed schedule, however partial its tile
+        # A cluster keeps to one schedule, unless a partial tile leaves whole steps of it empty.
+        unit_steps = tiles[phase.children[0]].steps
+        if phase.partial == 0:
+            tile.unit_cycles, tile.unit_steps = busy, unit_steps
+        elif unit_steps == tile.unit_steps:
+            busy = tile.unit_cycles
     inputs, weights = footprint(nest, INPUT, phase.span), footprint(nest, WEIGHT, phase.span)
     outputs = footprint(nest, OUTPUT, phase.span)
     busy_or_draining = max(busy, _delay(array, outputs))

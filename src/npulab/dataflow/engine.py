@@ -19,6 +19,7 @@ from npulab.result.runs import layer_names, no_fit_summary, run_summary, task_ta
 from npulab.timeline import Timeline
 
 MAX_REASONS = 10
+NOTHING_RUNS = "Nothing of this input runs on this chip."
 
 
 def _reason(cost: Record, array: Dataflow) -> str:
@@ -150,17 +151,18 @@ class Run:
         self._macs = batch * sum(network.layers[index].macs for index in self.work.nests)
         self._given: Mapped | None = None
 
-    def mapped(self, chip: Chip) -> Mapped:
-        assert chip.dataflow
+    def mapped(self, array: Dataflow, objective: str | None) -> Mapped:
         if self._given:
-            return self._given.on(chip.dataflow)
-        mapped = map_workload(self.network, self.work, chip.dataflow, chip.objective or "latency")
+            return self._given.on(array)
+        mapped = map_workload(self.network, self.work, array, objective or "latency")
         self._given = None if any(mapped.searched) else mapped
         return mapped
 
-    def summary(self, chip: Chip, mapped: Mapped) -> dict[str, Any]:
-        array, costs = chip.dataflow, mapped.costs
+    def summary(self, chip: Chip, mapped: Mapped | None = None) -> dict[str, Any]:
+        array = chip.dataflow
         assert array
+        mapped = mapped or self.mapped(array, chip.objective)
+        costs = mapped.costs
         if costs["status"].any():
             reasons = misfits(self.network, self.work, mapped, array)
             return no_fit_summary(self.network, chip, self.batch, reasons)
@@ -181,7 +183,7 @@ class Run:
             peak_macs_per_s=peak_macs_per_s(array),
             peak_bytes_per_s=array.offchip_bandwidth * size * array.clock_mhz * 1e6,
             host=self.work.host,
-            notes=mapped.notes,
+            notes=mapped.notes if len(costs) else [NOTHING_RUNS],
             cycles=cycles,
             dram_bytes=int(dram_elements(costs).sum()) * size,
             l1_bytes=int(costs["l1_needed"].max(initial=0)) * size,
@@ -193,9 +195,10 @@ class Run:
 def run_dataflow(network: Network, chip: Chip, *, batch: int = 1) -> ResultData:
     """Every layer reads its operands from off chip and writes its result there."""
     run, array = Run(network, batch), chip.dataflow
-    mapped = run.mapped(chip)
+    assert array
+    mapped = run.mapped(array, chip.objective)
     summary = run.summary(chip, mapped)
-    if not (array and summary["fits"]):
+    if not summary["fits"]:
         return ResultData(kind="run", summary=summary, chip=chip)
     layers = _layer_table(network, run.work, mapped, array, batch)
     end = mapped.costs["cycles"].cumsum()

@@ -18,7 +18,7 @@ from npulab.dataflow.records import Record, Records
 from npulab.errors import InputError, suggest
 from npulab.files import read_text
 from npulab.network import Network
-from npulab.network.readers.maestro import MAX_BYTES, Directives, parse_directives
+from npulab.network.readers.maestro import MAX_BYTES, Directives, has_directives, parse_directives
 from npulab.runner import map_over
 
 SEARCH = "search"
@@ -63,7 +63,7 @@ def choice_of(mapping: str | None) -> str | Directives | None:
         return mapping.lower()
     if mapping.lower().endswith(".m"):
         return parse_directives(read_text(mapping, limit=MAX_BYTES), Path(mapping))
-    if "map(" in mapping.lower():
+    if has_directives(mapping):
         try:
             return parse_directives(mapping)
         except InputError as error:

@@ -96,7 +96,9 @@ TILE = np.dtype(
         ("span", "i8", 8),  # what all the units cover in a full step
         ("full_steps", "i8", 8),
         ("looping", "i8"),  # the dimensions with more than one step, as bits
+        ("steps", "i8"),
         ("unit_cycles", "i8"),  # of one unit in a full step
+        ("unit_steps", "i8"),  # and the steps of its own that it takes in them
         ("cycles", "i8"),
         ("compute_cycles", "i8"),
         ("points", "i8"),

@@ -12,14 +12,14 @@ from npulab.crossbar.model import area_mm2 as crossbar_area_mm2
 from npulab.crossbar.records import TIME_PARTS
 from npulab.dataflow import engine as dataflow_engine
 from npulab.dataflow.array import area_mm2 as array_area_mm2
-from npulab.dataflow.mapper import Mapped, map_workload
+from npulab.dataflow.mapper import Mapped
 from npulab.dataflow.records import Records
 from npulab.hybrid.knapsack import DIGITAL, RRAM, crossings
 from npulab.hybrid.model import Halves, Model
 from npulab.hybrid.placement import Placement, Problem, place
 from npulab.network import Network
 from npulab.result import ResultData
-from npulab.result.runs import layer_names, no_fit_summary, run_result, task_table
+from npulab.result.runs import layer_names, no_fit_summary, run_summary, task_table
 from npulab.timeline import Timeline
 
 _SIDES = pl.Series(["digital", "rram"])
@@ -129,52 +129,74 @@ def _prefixed(prefix: str, parts: dict[str, float]) -> dict[str, float]:
     return {f"{prefix}_{name}": value for name, value in parts.items()}
 
 
+class Run:
+    """A network, ready to run on many hybrids that have the same `mapping` and `simd_lanes`."""
+
+    def __init__(self, network: Network, batch: int) -> None:
+        self._digital = dataflow_engine.Run(network, batch)
+        self.model = Model(network, batch, self._digital.work)
+        self._macs = batch * sum(network.layers[index].macs for index in self.model.graph.layers)
+
+    def _solve(self, chip: Chip) -> tuple[dict[str, Any], tuple[_Schedule, Mapped, Records] | None]:
+        """The summary and, if the network fits, what its tables are made from."""
+        model, halves, objective = self.model, Halves.of(chip), chip.objective or "latency"
+        network, batch, array, crossbar = model.network, model.batch, halves.array, halves.crossbar
+        mapped, placed = self._digital.mapped(array, objective), model.tile_costs(crossbar)
+        problem, policy = model.problem(halves, mapped.costs, placed), chip.hybrid.placement
+        chosen = place(problem, policy, [crossbar.tile_budget], objective)[0]
+        reasons = _misfits(model, problem, chosen, crossbar.tile_budget)
+        if reasons or math.isinf(chosen.latency_ns):
+            reasons += dataflow_engine.misfits(network, model.work, mapped, array)
+            return no_fit_summary(network, chip, batch, reasons), None
+
+        schedule = _Schedule(model, halves, problem, chosen)
+        on_array = mapped.costs[chosen.sides[model.nest_units] == DIGITAL]
+        on_tiles = placed[chosen.sides[model.stage_units] == RRAM]
+        notes = list(mapped.notes) if len(chosen.sides) else [dataflow_engine.NOTHING_RUNS]
+        if chip.crossbar and chip.crossbar.pipelined:
+            notes.append("crossbar.pipelined does not apply: a hybrid runs one layer at a time.")
+        summary = run_summary(
+            network,
+            chip,
+            batch=batch,
+            macs=self._macs,
+            latency_ns=chosen.latency_ns,
+            tick_ns=schedule.tick_ns,
+            energy_nj={
+                **_prefixed("digital", dataflow_engine.energy_by_component(on_array)),
+                **_prefixed("rram", crossbar_engine.energy_by_component(on_tiles, batch)),
+                "crossing": float(schedule.crossing_nj.sum()),
+            },
+            area_mm2={
+                **_prefixed("digital", array_area_mm2(array, mapped.costs)),
+                **_prefixed("rram", crossbar_area_mm2(crossbar, on_tiles)),
+            },
+            peak_macs_per_s=dataflow_engine.peak_macs_per_s(array)
+            + crossbar_engine.peak_macs_per_s(crossbar, chosen.tiles),
+            peak_bytes_per_s=halves.digital_gb_per_s * 1e9,
+            host=model.work.host,
+            notes=notes,
+            placement=chosen.text,
+            optimal=policy.lower() == "optimal" and model.graph.exact,
+            tiles=chosen.tiles,
+            tile_budget=crossbar.tile_budget,
+            chips=crossbar_engine.chip_count(crossbar, chosen.tiles),
+            crossing_bytes=int(schedule.elements.sum()) * array.element_bytes,
+        )
+        return summary, (schedule, mapped, placed)
+
+    def summary(self, chip: Chip) -> dict[str, Any]:
+        return self._solve(chip)[0]
+
+    def result(self, chip: Chip) -> ResultData:
+        summary, parts = self._solve(chip)
+        if not parts:
+            return ResultData(kind="run", summary=summary, chip=chip)
+        layers = _layer_table(*parts)
+        tables, timeline = {"layers": layers}, parts[0].timeline(layers)
+        return ResultData(kind="run", summary=summary, tables=tables, timeline=timeline, chip=chip)
+
+
 def run_hybrid(network: Network, chip: Chip, *, batch: int = 1) -> ResultData:
     """The result's `placement` has a letter for each row of its layers."""
-    model, halves, objective = Model(network, batch), Halves.of(chip), chip.objective or "latency"
-    array, crossbar = halves.array, halves.crossbar
-    mapped, placed = map_workload(network, model.work, array, objective), model.tile_costs(crossbar)
-    problem, policy = model.problem(halves, mapped.costs, placed), chip.hybrid.placement
-    chosen = place(problem, policy, [crossbar.tile_budget], objective)[0]
-    reasons = _misfits(model, problem, chosen, crossbar.tile_budget)
-    if reasons or math.isinf(chosen.latency_ns):
-        reasons += dataflow_engine.misfits(network, model.work, mapped, array)
-        return ResultData(
-            kind="run", summary=no_fit_summary(network, chip, batch, reasons), chip=chip
-        )
-
-    schedule = _Schedule(model, halves, problem, chosen)
-    layers = _layer_table(schedule, mapped, placed)
-    on_array = mapped.costs[chosen.sides[model.nest_units] == DIGITAL]
-    on_tiles = placed[chosen.sides[model.stage_units] == RRAM]
-    notes = list(mapped.notes)
-    if chip.crossbar and chip.crossbar.pipelined:
-        notes.append("crossbar.pipelined does not apply: a hybrid runs one layer at a time.")
-    return run_result(
-        network,
-        chip,
-        batch=batch,
-        layers=layers,
-        timeline=schedule.timeline(layers),
-        latency_ns=chosen.latency_ns,
-        energy_nj={
-            **_prefixed("digital", dataflow_engine.energy_by_component(on_array)),
-            **_prefixed("rram", crossbar_engine.energy_by_component(on_tiles, batch)),
-            "crossing": float(schedule.crossing_nj.sum()),
-        },
-        area_mm2={
-            **_prefixed("digital", array_area_mm2(array, mapped.costs)),
-            **_prefixed("rram", crossbar_area_mm2(crossbar, on_tiles)),
-        },
-        peak_macs_per_s=dataflow_engine.peak_macs_per_s(array)
-        + crossbar_engine.peak_macs_per_s(crossbar, chosen.tiles),
-        peak_bytes_per_s=halves.digital_gb_per_s * 1e9,
-        host=model.work.host,
-        notes=notes,
-        placement=chosen.text,
-        optimal=policy.lower() == "optimal" and model.graph.exact,
-        tiles=chosen.tiles,
-        tile_budget=crossbar.tile_budget,
-        chips=crossbar_engine.chip_count(crossbar, chosen.tiles),
-        crossing_bytes=int(schedule.elements.sum()) * array.element_bytes,
-    )
+    return Run(network, batch).result(chip)

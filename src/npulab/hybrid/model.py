@@ -11,7 +11,7 @@ from npulab.chip.dataflow import Dataflow
 from npulab.crossbar.hardware import tile_um2
 from npulab.crossbar.model import place_apart
 from npulab.crossbar.stages import stages_of
-from npulab.dataflow.nests import workload
+from npulab.dataflow.nests import Workload, workload
 from npulab.dataflow.records import Records
 from npulab.hybrid.graph import graph_of
 from npulab.hybrid.knapsack import DIGITAL, RRAM, Floats
@@ -51,9 +51,9 @@ class Halves(NamedTuple):
 class Model:
     """A network, prepared once for costing on many hybrid chips."""
 
-    def __init__(self, network: Network, batch: int = 1) -> None:
+    def __init__(self, network: Network, batch: int = 1, work: Workload | None = None) -> None:
         self.network, self.batch = network, batch
-        self.work, self.stages = workload(network, batch), stages_of(network)
+        self.work, self.stages = work or workload(network, batch), stages_of(network)
         self.graph = graph_of(network, {*self.work.nests, *self.stages.layers}, batch)
         unit_of = {index: unit for unit, index in enumerate(self.graph.layers)}
         self.nest_units = np.array([unit_of[index] for index in self.work.nests], np.int64)

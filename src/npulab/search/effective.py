@@ -1,5 +1,6 @@
 """What an input and a chip amount to: the same on any machine, whatever their unused parts."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -9,10 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from npulab.chip import Chip
+from npulab.errors import InputError
 from npulab.files import read_text
 from npulab.network import Network, Tensor
 from npulab.network.readers.maestro import MAX_BYTES
-from npulab.nvdla.trace import Trace
+from npulab.nvdla.trace import Op, Trace, decode
 from npulab.nvdla.workload import Workload
 
 _PLAIN = Chip()
@@ -42,12 +44,34 @@ def _without_weights(network: Network) -> tuple[Network, str]:
     return light, repr((layers, light.inputs, light.outputs, small))
 
 
+def _size_tables(trace: Trace) -> set[int]:
+    """The addresses at which compressed weights list the sizes of their groups."""
+    try:
+        fetches = [each.units["CDMA"] for each in decode(trace) if "CDMA" in each.units]
+    except InputError:  # which each run reports
+        return set()
+    known = "weight_format" in trace.registers.fields["CDMA"]
+    return {each.address("wgs_addr_low") for each in fetches if known and each["weight_format"]}
+
+
 def _described(trace: Trace) -> tuple[Trace, str]:
-    blocks = [dataclasses.replace(block, data=None) for block in trace.blocks]
-    return trace, repr(([tuple(each) for each in trace.commands], blocks, trace.prefetch))
+    """Those sizes are the only data that timing reads, so they are taken from their files now."""
+    tables, blocks, contents = _size_tables(trace), list(trace.blocks), hashlib.sha256()
+    for index, command in enumerate(trace.commands if tables else ()):
+        if command.op != Op.LOAD:
+            continue
+        block = blocks[command.value]
+        if any(0 <= table - block.address < (block.length or 0) for table in tables):
+            with contextlib.suppress(InputError):  # without the file, groups are of equal size
+                blocks[command.value] = dataclasses.replace(block, data=(data := trace.data(index)))
+                contents.update(data)
+    bare = [dataclasses.replace(block, data=None) for block in blocks]
+    commands = [tuple(each) for each in trace.commands]
+    text = repr((trace.registers.name, commands, bare, trace.prefetch, contents.digest()))
+    return dataclasses.replace(trace, blocks=blocks), text
 
 
-def portable(subject: Workload) -> tuple[Workload, str]:
+def portable(subject: Workload) -> tuple[Workload, bytes]:
     """The input without its weights' values, which no timing needs, and a hash of what is left."""
     parts, texts = zip(
         *(
@@ -57,7 +81,7 @@ def portable(subject: Workload) -> tuple[Workload, str]:
         strict=True,
     )
     digest = hashlib.sha256(repr((texts, subject.arrangement, subject.cuts)).encode())
-    return dataclasses.replace(subject, parts=parts), digest.hexdigest()
+    return dataclasses.replace(subject, parts=parts), digest.digest()
 
 
 def self_contained(chip: Chip, texts: dict[str, str]) -> Chip:
@@ -78,10 +102,9 @@ def _unused_in_nvdla(chip: Chip) -> dict[str, Any]:
     buffers = ("private_cache", "shared_cache", "scratchpad")
     unused = [name for name in buffers if not getattr(chip, name).size]
     unused += ["prefetch"] * (not chip.prefetch.enabled) + ["bus"] * (not chip.bus.width)
-    unused += ["dram"] * (chip.memory.kind == "fixed")
-    memory = replace(_PLAIN.memory, dram=chip.memory.dram)
-    if chip.memory.kind == "fixed":
-        memory = replace(chip.memory, dram=_PLAIN.memory.dram)
+    # A fixed memory still takes its energy from the DRAM part.
+    is_fixed = chip.memory.kind == "fixed"
+    memory = chip.memory if is_fixed else replace(_PLAIN.memory, dram=chip.memory.dram)
     return {name: getattr(_PLAIN, name) for name in unused} | {"memory": memory}
 
 

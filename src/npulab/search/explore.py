@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from npulab.chip import Chip
 from npulab.dataflow.array import area_mm2, array_records, evaluate
+from npulab.dataflow.engine import misfits
 from npulab.dataflow.mapper import SEARCH, map_workload
 from npulab.dataflow.records import Records
 from npulab.errors import InputError
@@ -107,11 +108,22 @@ def _digital_costs(model: Model, halves: list[Halves], objective: str) -> Record
     return evaluate(mapped.nests, mapped.mappings, array_records(arrays))
 
 
+def digital_misfits(model: Model, budget: Chip, space: Space) -> list[str]:
+    """For each dataflow, the first reason why the largest array cannot run the whole model."""
+    reasons = []
+    for dataflow in space.dataflows:
+        array = Halves.of(chip_at(budget, dataflow, space.pes[-1], space.l2_bytes[-1], 1)).array
+        mapped = map_workload(model.network, model.work, array, budget.objective or "edp")
+        found = misfits(model.network, model.work, mapped, array)
+        reasons += [f"{dataflow}: {reason}" for reason in found[:1]]
+    return reasons
+
+
 def _placements(
-    problem: Problem, policy: str, sides: list[int], objective: str
+    problem: Problem, policy: str, sides: list[int], most_tiles: float, objective: str
 ) -> Iterator[tuple[list[int], Placement]]:
     """Each distinct placement, with the grid sides that have it."""
-    found = place(problem, policy, [side**2 for side in sides], objective)
+    found = place(problem, policy, [int(min(side**2, most_tiles)) for side in sides], objective)
     for _, run in itertools.groupby(zip(sides, found, strict=True), key=lambda pair: id(pair[1])):
         alike = list(run)
         yield [side for side, _ in alike], alike[0][1]
@@ -150,7 +162,9 @@ def _table(rows: list[Any], total_gb_per_s: float) -> pl.DataFrame:
     )
 
 
-def explore_space(model: Model, budget: Chip, space: Space) -> tuple[pl.DataFrame, pl.DataFrame]:
+def explore_space(
+    model: Model, budget: Chip, space: Space, max_area_mm2: float = math.inf
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A row for each point; and for each array, one with all that can be on crossbars there."""
     objective, policy = budget.objective or "edp", budget.hybrid.placement.lower()
     designs = list(itertools.product(space.pes, space.l2_bytes, space.shares))
@@ -158,7 +172,9 @@ def explore_space(model: Model, budget: Chip, space: Space) -> tuple[pl.DataFram
     for share in space.shares:
         crossbar = Halves.of(chip_at(budget, SEARCH, 1, 1, share)).crossbar
         placed = model.tile_costs(crossbar)
-        tiles[share] = placed, model.rram_area_mm2(crossbar, placed)
+        rram_mm2, used = model.rram_area_mm2(crossbar, placed), placed["tiles"] > 0
+        each_mm2 = rram_mm2[model.stage_units][used] / placed["tiles"][used]
+        tiles[share] = placed, rram_mm2, float(each_mm2.min()) if used.any() else 0.0
     points: list[Any] = []
     all_rram = []
     with progress("Exploring", len(space.dataflows) * len(designs)) as advance:
@@ -166,11 +182,13 @@ def explore_space(model: Model, budget: Chip, space: Space) -> tuple[pl.DataFram
             halves = [Halves.of(chip_at(budget, dataflow, *design)) for design in designs]
             costs = _digital_costs(model, halves, objective)
             for design, sides, digital in zip(designs, halves, costs, strict=True):
-                placed, rram_mm2 = tiles[design[-1]]
+                placed, rram_mm2, tile_mm2 = tiles[design[-1]]
                 problem = model.problem(sides, digital, placed)
                 areas = sum(area_mm2(sides.array, digital).values()), rram_mm2
                 if sides.has_rram:
-                    found = list(_placements(problem, policy, space.sides, objective))
+                    # No more tiles are placed than the area beside the array can hold.
+                    room = max(max_area_mm2 - areas[0], 0) / tile_mm2 if tile_mm2 else math.inf
+                    found = list(_placements(problem, policy, space.sides, room, objective))
                     whole = problem.all_on(RRAM)
                     side = min(math.ceil(math.sqrt(whole.tiles)), space.sides[-1])
                     all_rram.append((dataflow, *design, [side], *_figures(problem, whole, *areas)))

@@ -1,6 +1,7 @@
 """Explored points in the three tables that Mora writes for each dataflow (ns, nJ, um2, W)."""
 
 import re
+from pathlib import Path
 
 import polars as pl
 
@@ -18,6 +19,16 @@ def _side(letter: str, figures: list[pl.Expr]) -> dict[str, pl.Expr]:
         "area": area_mm2 * 1e6,
         "power": (energy / latency).fill_nan(0),
     }
+
+
+def _labels(dataflows: list[str]) -> dict[str, str]:
+    """A file goes by its stem. If that leaves two alike, all are numbered."""
+    names = [
+        file_name(Path(each).stem if each.lower().endswith(".m") else each) for each in dataflows
+    ]
+    if len({name.lower() for name in names}) < len(names):
+        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+    return dict(zip(dataflows, names, strict=True))
 
 
 def mora_tables(points: pl.DataFrame, model: str) -> dict[str, bytes]:
@@ -44,8 +55,9 @@ def mora_tables(points: pl.DataFrame, model: str) -> dict[str, bytes]:
             for label, side in (("DLA", dla), ("RRAM", rram))
         },
     }
+    labels = _labels(points["dataflow"].unique(maintain_order=True).to_list())
     return {
-        f"mora/[{file_name(str(dataflow))}]{file_name(model)}_{kind}.csv": csv_bytes(
+        f"mora/[{labels[dataflow]}]{file_name(model)}_{kind}.csv": csv_bytes(
             rows.select(**layout, **verdict)
         )
         for (dataflow,), rows in points.group_by("dataflow", maintain_order=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from npulab.chip import Chip, ChipSource
+from npulab.chip import DEFAULT_CHIP, Chip, ChipSource
 from npulab.errors import InputError
 from npulab.files import StrPath
 
@@ -26,6 +26,7 @@ class Given:
     chip: ChipSource | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     batch: int | None = None
+    usual_chip: ChipSource = DEFAULT_CHIP  # if neither the spec nor its keys choose one
 
 
 @dataclass(frozen=True)

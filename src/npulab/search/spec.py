@@ -4,16 +4,17 @@ import itertools
 import math
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
-from npulab.chip import DEFAULT_CHIP, Chip, flatten, load_chip, parameters
+from npulab.chip import Chip, flatten, load_chip, parameters
 from npulab.chip.keys import dotted
 from npulab.chip.loading import read_toml
 from npulab.errors import InputError, suggest
+from npulab.network.readers.maestro import has_directives
 from npulab.search.constraints import constraint
 from npulab.search.plan import MAX_POINTS, Given, Plan, Point, check_size
 from npulab.units import parse_bytes
@@ -66,6 +67,16 @@ def parse_spec(tables: Mapping[str, Any], path: Path | None = None) -> Spec:
         raise InputError(problem, path=path, place=place, mend="see docs/sweep.md") from error
 
 
+def _listed(given: Any) -> list[Any]:
+    """An axis as a list, from any collection, from text with commas, or from one value."""
+    if isinstance(given, str):
+        return [given] if has_directives(given) else [each.strip() for each in given.split(",")]
+    given = given.tolist() if hasattr(given, "tolist") else given  # NumPy's numbers as Python's
+    if not isinstance(given, Iterable):
+        return [given]
+    return list(itertools.islice(given, MAX_POINTS + 1))
+
+
 def read_spec(path: Path) -> Spec:
     """Files that the spec names are looked for beside it."""
     spec = parse_spec(read_toml(path), path)
@@ -76,7 +87,8 @@ def read_spec(path: Path) -> Spec:
         is_file = isinstance(value, str) and value.lower().endswith((".toml", ".m", ".ini"))
         return str(path.parent / value) if is_file else value
 
-    axes, fixed = ({k: beside(v) for k, v in dotted(each)} for each in (spec.axes, spec.set))
+    axes = {key: beside(_listed(values)) for key, values in dotted(spec.axes)}
+    fixed = {key: beside(value) for key, value in dotted(spec.set)}
     return msgspec.structs.replace(spec, chip=beside(spec.chip), axes=axes, set=fixed)
 
 
@@ -114,10 +126,8 @@ def _range(key: str, match: re.Match[str]) -> list[Any]:
 
 def _axis(key: str, given: Any) -> list[Any]:
     """The values of a list, or of text like `1,2,8..64:x2`."""
-    if isinstance(given, str):
-        given = [given] if "map(" in given.lower() else given.split(",")
     values = []
-    for each in given if isinstance(given, Sequence) else [given]:
+    for each in _listed(given):
         ranged = key not in ("chip", "dataflow.mapping") and isinstance(each, str)
         match = _RANGE.fullmatch(each.strip()[:200]) if ranged else None
         values += _range(key, match) if match else [_converted(key, each)]
@@ -127,11 +137,11 @@ def _axis(key: str, given: Any) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
-def _implied_chip(keys: Sequence[str]) -> str:
+def _implied_chip(keys: Sequence[str]) -> str | None:
     sections = {key.partition(".")[0] for key in keys} & {"dataflow", "crossbar", "hybrid"}
     if len(sections) > 1 or "hybrid" in sections:
         return "edge"
-    return sections.pop() if sections else DEFAULT_CHIP
+    return sections.pop() if sections else None
 
 
 def _shuffled(axes: list[list[Any]], seed: int, draws: int) -> Iterator[tuple[Any, ...]]:
@@ -153,9 +163,11 @@ def _plan(spec: Spec, name: str, given: Given) -> Plan:
     if not axes:
         raise InputError("the sweep has no axes", mend="add an [axes] table, or --axis KEY=1,2,4")
     fixed = {key: _converted(key, v) for key, v in (*dotted(spec.set), *dotted(given.overrides))}
-    for key in axes.keys() & fixed.keys():
+    options = {"chip": given.chip, "batch": given.batch}
+    for key in axes.keys() & {*fixed, *(key for key, value in options.items() if value)}:
         raise InputError("it is both an axis and set to one value", place=key, mend="keep one")
-    sources = axes.get("chip") or [given.chip or spec.chip or _implied_chip([*axes, *fixed])]
+    chosen = given.chip or fixed.get("chip") or spec.chip or _implied_chip([*axes, *fixed])
+    sources = axes.get("chip") or [chosen or given.usual_chip]
     chips: list[Chip] = [load_chip(source) for source in sources]
     defaults = [{"batch": given.batch or spec.batch, **flatten(chip), **fixed} for chip in chips]
     for chip, values in zip(chips, map(flatten, chips), strict=True):

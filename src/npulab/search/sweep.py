@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from npulab.network import Network
 from npulab.nvdla.workload import Workload
 from npulab.result import ResultData
 from npulab.runner import Failure, stream
-from npulab.search.effective import effective, self_contained
+from npulab.search.effective import effective, portable, self_contained
 from npulab.search.gem5 import shown_parameters
 from npulab.search.pareto import with_pareto
 from npulab.search.plan import Plan, Point
@@ -35,15 +36,20 @@ class Simulation:
     subject: Workload
 
     def _summary(self, chip: Chip, batch: int) -> dict[str, Any]:
-        """A PE array is costed far faster than its tables are built, so those are skipped."""
+        """The analytical engines cost a chip faster than they build tables, so skip those."""
         network, *others = self.subject.parts
-        if chip.crossbar or not chip.dataflow or others or not isinstance(network, Network):
+        if chip.nvdla or others or not isinstance(network, Network):
             return self.simulate(self.subject, chip, batch=batch).summary
-        from npulab.dataflow.engine import Run
+        prepare, array = import_module(f"npulab.{chip.engine}.engine").Run, chip.dataflow
+        key = prepare, batch, array and (array.mapping, array.simd_lanes)
+        run = self.subject.memo.get(key, lambda: prepare(network, batch))
+        summary: dict[str, Any] = run.summary(chip)
+        return summary
 
-        key = Run, chip.dataflow.mapping, chip.dataflow.simd_lanes, batch
-        run = self.subject.memo.get(key, lambda: Run(network, batch))
-        return run.summary(chip, run.mapped(chip))
+    def _host_macs(self, names: Sequence[str]) -> int:
+        left, parts = set(names), self.subject.parts if names else ()
+        layers = (layer for part in parts if isinstance(part, Network) for layer in part.layers)
+        return sum(layer.macs for layer in layers if layer.name in left)
 
     def __call__(self, job: Job) -> Figures:
         """The numbers in a run's summary; if it does not fit, the reason in place of them."""
@@ -51,6 +57,8 @@ class Simulation:
         summary = self._summary(*job)
         if not summary.get("fits", True):
             return {"error": f"Does not fit. {summary['notes'][0]}", "tiles": summary.get("tiles")}
+        if not summary["latency_ns"]:
+            return {"error": "Nothing of this input runs on this chip."}
         figures: Figures = {}
         for key, value in summary.items():
             if isinstance(value, list) and key.startswith("core_"):
@@ -58,12 +66,11 @@ class Simulation:
             elif isinstance(value, int | float) and key not in ("fits", "batch"):
                 figures[key] = value
         figures["host_layers"] = len(summary["host_layers"])
+        figures["host_macs"] = self._host_macs(summary["host_layers"])
         return figures | {"host_seconds": round(time.perf_counter() - started, 6)}
 
 
-def resolve(
-    points: Sequence[Point], input_hash: str
-) -> tuple[list[bytes | Figures], dict[bytes, Job]]:
+def resolve(points: Sequence[Point]) -> tuple[list[bytes | Figures], dict[bytes, Job]]:
     """Each point's key, or its error if no such chip can exist; and the job for each key."""
     keys: list[bytes | Figures] = []
     jobs: dict[bytes, Job] = {}
@@ -75,27 +82,33 @@ def resolve(
             keys.append({"error": str(error)})
             continue
         chip = self_contained(chip, texts)
-        identity = msgspec.json.encode([__version__, input_hash, effective(chip), point.batch])
+        identity = msgspec.json.encode([__version__, effective(chip), point.batch])
         keys.append(key := hashlib.sha256(identity).digest())
         jobs.setdefault(key, (chip, point.batch))
     return keys, jobs
 
 
 def run_jobs(
-    simulation: Simulation, jobs: dict[bytes, Job], store: Store, scheduler: str | None
+    simulate: Callable[..., ResultData],
+    subject: Workload,
+    jobs: dict[bytes, Job],
+    store: Store,
+    scheduler: str | None,
 ) -> tuple[dict[bytes, Figures], int]:
     """The figures of every job, and how many were not in the store yet.
 
     A job that raises is not stored, as the cause may pass.
     """
-    figures = {key: stored for key in jobs if (stored := store.get(key)) is not None}
+    subject, input_hash = portable(subject)
+    simulation = Simulation(simulate, subject)
+    figures = {key: stored for key in jobs if (stored := store.get(input_hash + key)) is not None}
     missing = [key for key in jobs if key not in figures]
     if missing:
         work = [jobs[key] for key in missing]
         with closing(stream(simulation, work, label="Sweeping", scheduler=scheduler)) as chunks:
             for chunk in chunks:
                 done = {missing[i]: each for i, each in chunk if not isinstance(each, Failure)}
-                store.put(done.items())
+                store.put((input_hash + key, each) for key, each in done.items())
                 figures |= done
                 figures |= {
                     missing[i]: {"error": each.message}
@@ -133,4 +146,7 @@ def point_table(plans: Sequence[Plan], figures: Sequence[Figures]) -> pl.DataFra
         },
         "error": pl.Series([each.get("error") for each in figures], dtype=pl.String),
     }
-    return with_pareto(pl.DataFrame(columns), pl.col("latency_ns").is_not_null())
+    eligible = pl.col("latency_ns").is_not_null()
+    if "host_macs" in columns:  # a chip must not win by leaving products to the host
+        eligible &= pl.col("host_macs") == pl.col("host_macs").min()
+    return with_pareto(pl.DataFrame(columns), eligible)

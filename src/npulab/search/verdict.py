@@ -53,8 +53,11 @@ def best_of(points: pl.DataFrame, objective: str) -> Point | None:
     return ranked.row(0, named=True) if ranked.height else None
 
 
-def verdict(hybrid: Point | None, digital: Point | None, objective: str) -> str:
+def verdict(hybrid: Point | None, digital: Point | None, objective: str, mappable: bool) -> str:
+    """`mappable` says whether any array runs the whole model, whatever the limits."""
     goal = _GOAL_NAMES[objective]
+    if not mappable:
+        return "RRAM cannot be judged here: with these dataflows, no array runs the whole model."
     if not hybrid and not digital:
         return "No design runs the model within the limits."
     if not hybrid:

@@ -113,6 +113,11 @@ class _Parser:
         return found
 
 
+def has_directives(text: str) -> bool:
+    """Whether `text` is a dataflow itself, and not the name of one."""
+    return bool(re.search(r"(?i)(?:temporal|spatial)map[\s(]|cluster\s*\(|dataflow\s*\{", text))
+
+
 def parse_directives(text: str, path: Path | None = None) -> Directives:
     """The directives of a dataflow file, with or without `Dataflow { }` around them."""
     parser = _Parser(text, path)
