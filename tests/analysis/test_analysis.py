@@ -192,3 +192,28 @@ def test_runs_are_analysed_and_compared_like_captures(tmp_path):
     assert npulab.compare(small, export.profile()).changes.filter(name="conv")[
         "b_ns"
     ].to_list() == [7000]
+
+
+def test_a_simulated_chips_engines_are_not_ranks_with_slow_links():
+    tasks = pl.DataFrame({"rank": [0], "step": 0, "name": "a", "start": 0, "end": 900})
+    tasks = tasks.with_columns(kind="name", category=pl.lit("compute"))
+    transfers = pl.DataFrame({"source": ["CONV", "PDP", "SDP"], "end": [100, 100, 900]})
+    transfers = transfers.with_columns(
+        rank=0, start=0, bytes=1 << 20, target=pl.lit("DRAM"), link=pl.lit("DRAM")
+    )
+    steps = tasks.select("rank", "step", "start", "end")
+    assert not kinds(Timeline(tick_ns=1, tasks=tasks, steps=steps, transfers=transfers))
+
+
+@pytest.mark.parametrize("shapes", [None, "8,8"])
+def test_a_slow_rank_shows_though_a_peer_captured_fewer_steps(shapes):
+    rows = [
+        (rank, step, 1000 * step, 1000 * step + length)
+        for rank, count, length in ((0, 9, 900), (1, 6, 600))
+        for step in range(count)
+    ]
+    steps = pl.DataFrame(rows, schema=["rank", "step", "start", "end"], orient="row")
+    work = {"name": "a", "kind": "a", "category": "compute", "shapes": shapes}
+    tasks = steps.with_columns(pl.lit(text, pl.String).alias(key) for key, text in work.items())
+    found = kinds(Timeline(tick_ns=1, tasks=tasks, steps=steps))
+    assert [each for each in found if each[0] == "slow_rank"] == [("slow_rank", 0)]

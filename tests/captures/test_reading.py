@@ -148,3 +148,41 @@ def test_damage_never_crashes(tmp_path):
         except npulab.InputError as error:
             assert error.path
     assert 30 < read < 100
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "note"),
+    [
+        ("memory_record.csv", "", "memory_record.csv is empty"),
+        ("trace_view.json", "", "trace_view.json is empty"),
+        ("communication.json", '{"step1": {"coll', "communication.json is damaged"),
+        ("profiler_info_0.json", '{"rank', "profiler_info_0.json is damaged"),
+    ],
+)
+def test_a_lost_side_file_costs_only_itself(tmp_path, name, text, note):
+    (tmp_path / "kernel_details.csv").write_text(TABLE)
+    (tmp_path / name).write_text(text)
+    result = npulab.profile(tmp_path)
+    assert step(result) == [2500, 4000, 1499, 0]
+    assert any(note in each for each in result.summary["notes"])
+
+
+def test_a_rank_that_recorded_nothing_is_left_out(tmp_path):
+    tables = [tmp_path / f"rank{rank}/kernel_details.csv" for rank in range(2)]
+    for table, text in zip(tables, ("", TABLE), strict=True):
+        table.parent.mkdir()
+        table.write_text(text)
+    summary = npulab.profile(tmp_path).summary
+    assert [rank["rank"] for rank in summary["ranks"]] == [1]
+    assert summary["notes"][0].startswith("rank 0: left out: it holds no work of a device")
+    tables[1].write_text("")
+    with pytest.raises(npulab.InputError, match=r"kernel_details\.csv is empty"):
+        npulab.profile(tmp_path)
+
+
+def test_a_type_taken_from_a_name_keeps_its_version(tmp_path):
+    names = ("aclnnMm_MatMulCommon_MatMulV2", "Conv2D12", "Default/ConcatV2-op7", "trans_Cast_3")
+    rows = "".join(f"{name},{at},1\n" for at, name in enumerate(names))
+    (tmp_path / "kernel_details.csv").write_text(f"Name,Start Time(us),Duration(us)\n{rows}")
+    kinds = set(npulab.profile(tmp_path).operators["kind"])
+    assert kinds == {"MatMulV2", "Conv2D", "ConcatV2", "Cast"}

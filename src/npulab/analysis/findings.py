@@ -15,7 +15,7 @@ Finding = dict[str, Any]
 _SLOW_KERNELS = 0.04
 _LATE = 0.05
 _CHANCE = 0.2  # added to those two, divided by the root of the number of samples
-_SLOW_LINK = 0.2
+_SLOW_LINK = 0.15  # healthy links in real captures lie up to half of this from their median
 _EXPOSED = 0.1
 _IDLE = 0.2
 _STALL = 0.1
@@ -23,6 +23,8 @@ _AI_CPU = 0.01
 _SMALL_PACKETS = 0.3
 _SMALL_BELOW_CLASS = 19  # 512 KiB; a size class is the power of two at or below the size
 _TIMED_FROM_CLASS = 16  # 64 KiB; below it, the start-up time hides the link's speed
+# A simulated chip's transfers, between its engines and memory, belong to no group.
+_BETWEEN_RANKS = pl.col("group").is_not_null() & pl.col("source").ne_missing(pl.col("target"))
 
 
 def findings(tables: Mapping[str, pl.DataFrame]) -> list[Finding]:
@@ -58,12 +60,18 @@ def _typical(name: str, *over: str) -> pl.Expr:
 
 def _slow_ranks(tables: Mapping[str, pl.DataFrame], ranks: pl.DataFrame) -> Iterator[Finding]:
     """Two signs: the same kernels take longer, or the others wait for it in collectives."""
-    work = ("kind", "shapes", "core", "calls")
+    # Ranks may hold unequal numbers of steps. Without shapes, equal counts mark the same work.
+    work = ("kind", "shapes", "core", "count")
     kernels = (
         tables["operators"]
         .filter((pl.col("category") == "compute") & ~pl.col("kind").is_in(FETCHES).fill_null(False))
+        .join(ranks.select("rank", "steps"), on="rank")
+        .with_columns(
+            count=pl.when(pl.col("shapes").is_null()).then(pl.col("calls") / pl.col("steps")),
+            mean=pl.col("total_ns") / pl.col("calls"),
+        )
         .filter(pl.len().over(work) > 1)
-        .with_columns(typical=_typical("total_ns", *work))
+        .with_columns(typical=_typical("mean", *work) * pl.col("calls"))
         .group_by("rank")
         .agg(pl.col("total_ns", "typical", "calls").sum())
     )
@@ -71,8 +79,9 @@ def _slow_ranks(tables: Mapping[str, pl.DataFrame], ranks: pl.DataFrame) -> Iter
     collectives = tables["collectives"].filter(
         ~pl.col("kind").str.contains("(?i)send|recv|receive").fill_null(False)
     )
+    first_step = pl.col("step").eq_missing(pl.col("step").min())
     roles = collectives.group_by("rank").agg(
-        role=pl.col("kind").fill_null("").sort().str.join(",").hash()
+        role=pl.col("kind").filter(first_step).fill_null("").sort().str.join(",").hash()
     )
     instance = ("role", "group", "step", "name", "turn")
     # All leave a collective together, so whoever spent least time in it came last.
@@ -120,10 +129,7 @@ def _slow_links(sizes: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
     link, like = ("rank", "source", "target", "link"), ("link", "summed", "size_class")
     rate = pl.col("busy_ns") / pl.col("size_bytes")
     totals = (
-        sizes.filter(
-            (pl.col("size_class") >= _TIMED_FROM_CLASS)
-            & pl.col("source").ne_missing(pl.col("target"))
-        )
+        sizes.filter((pl.col("size_class") >= _TIMED_FROM_CLASS) & _BETWEEN_RANKS)
         .group_by(*link, "summed", "size_class")
         .agg(pl.col("size_bytes", "busy_ns").sum())
         .with_columns(expected=rate.quantile(0.5, "lower").over(like) * pl.col("size_bytes"))
@@ -192,11 +198,7 @@ def _step_findings(ranks: pl.DataFrame, waiting_ns: int) -> Iterator[Finding]:
 
 def _small_packets(sizes: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
     small = pl.col("busy_ns").filter(pl.col("size_class") < _SMALL_BELOW_CLASS)
-    links = sizes.filter(
-        ~pl.col("summed"),
-        pl.col("group").is_not_null(),
-        pl.col("source").ne_missing(pl.col("target")),
-    )
+    links = sizes.filter(~pl.col("summed"), _BETWEEN_RANKS)
     # Links work side by side, so a rank loses what its worst one does.
     links = links.group_by("rank", "target", "link").agg(
         small=small.sum(), busy=pl.col("busy_ns").sum()

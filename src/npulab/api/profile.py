@@ -21,6 +21,7 @@ from npulab.captures import Source as RankFiles
 from npulab.captures import find_sources, read_rank
 from npulab.captures.discover import PERFETTO_FILE
 from npulab.captures.parts import NONE
+from npulab.captures.rank import NoWorkError
 from npulab.errors import InputError
 from npulab.files import StrPath, write_file
 from npulab.result import Source, read_result
@@ -54,14 +55,15 @@ def profile(capture: StrPath, *, out: StrPath | None = None) -> Result:
     # The ranks' files wait on disk, so that memory does not grow with their number.
     spool = Path(tempfile.mkdtemp(prefix="npulab-"))
     try:
-        reads = _read_all(sources, spool)
+        answers = _read_all(sources, spool)
     except BaseException:
         rmtree(spool, ignore_errors=True)
         raise
     notes: dict[str, list[int | None]] = {}
-    for source, read in zip(sources, reads, strict=True):
-        for note in read.notes:
+    for source, answer in zip(sources, answers, strict=True):
+        for note in answer.notes if isinstance(answer, _Read) else [f"left out: {answer.problem}"]:
             notes.setdefault(note, []).append(source.rank)
+    reads = [answer for answer in answers if isinstance(answer, _Read)]
     timeline = joined([read.timeline for read in reads])
     tables = combine(
         [read.tables for read in reads], {k: v for read in reads for k, v in read.groups.items()}
@@ -84,18 +86,23 @@ def profile(capture: StrPath, *, out: StrPath | None = None) -> Result:
     return result
 
 
-def _read_all(sources: list[RankFiles], spool: Path) -> list[_Read]:
+def _read_all(sources: list[RankFiles], spool: Path) -> list[_Read | InputError]:
+    """A rank that recorded no work has its error in its place, unless all are such."""
     if len(sources) == 1:
         return [_read(sources[0], spool, _KEPT_TASKS)]
     reads = {}
     read = partial(_read_or_refuse, spool=spool, rows=_KEPT_TASKS // len(sources))
     with closing(stream(read, sources, label="Reading ranks")) as answers:
         for index, answer in chain.from_iterable(answers):
-            if isinstance(answer, InputError):
+            if isinstance(answer, InputError) and not isinstance(answer, NoWorkError):
                 raise answer
             if isinstance(answer, Failure):
                 raise RuntimeError(f"reading {sources[index].place} failed: {answer.message}")
             reads[index] = answer
+    if isinstance(first := reads[0], InputError) and not any(
+        isinstance(each, _Read) for each in reads.values()
+    ):
+        raise first
     return [reads[index] for index in range(len(sources))]
 
 

@@ -117,8 +117,8 @@ def _listing(*folders: Path) -> list[Path]:
     ]
 
 
-def _rank_in(path: Path) -> int | None:
-    rank = str(decode(path, dict[str, object]).get("rank_id"))
+def _rank_in(path: Path, notes: list[str]) -> int | None:
+    rank = str(decode(path, dict[str, object], notes).get("rank_id"))
     return int(rank) if re.fullmatch(r"[0-9]{1,9}", rank) else None
 
 
@@ -173,7 +173,7 @@ def _folder(place: Path, paths: list[Path]) -> Source | None:
     files = _by_kind(paths, notes)
     if not _WORK & files.keys():
         return None
-    ranks = [_rank_in(path) for path in files.get("profiler_info", ())]
+    ranks = [_rank_in(path, notes) for path in files.get("profiler_info", ())]
     ranks += [
         _number_in(path) for kind in ("profiler_info", "database") for path in files.get(kind, ())
     ]
@@ -200,7 +200,7 @@ def _msprof(folder: Path) -> Iterator[Source]:
             files = _by_kind(_listing(folder), notes)
         if _WORK & files.keys():
             info = device / f"info.json.{number}"
-            rank = _rank_in(info) if info.is_file() else None
+            rank = _rank_in(info, notes) if info.is_file() else None
             if rank is None and len(framework) == 1 and len(devices) <= 1:
                 (rank,) = framework
             if memory := framework.get(number if rank is None else rank):

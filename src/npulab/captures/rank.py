@@ -1,7 +1,8 @@
 """One rank: reading its files, best source first, and putting their parts on one Timeline."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -21,6 +22,10 @@ from npulab.timeline import Timeline
 _MEASURES = ("allocated", "reserved")
 
 
+class NoWorkError(InputError):
+    """A rank recorded nothing, as when its process died early."""
+
+
 @dataclass(frozen=True)
 class Rank:
     """Ticks are nanoseconds on the capture's own clock. Transfers name ranks within their group."""
@@ -38,6 +43,7 @@ def read_rank(
     source: Source, write: Callable[[str, bytes], None] = lambda name, data: None
 ) -> Rank:
     """`write` receives each of MindSpore's output files as soon as it is ready."""
+    source = _without_empty_files(source)
     rank, files = source.rank or 0, source.files
     parts = Parts(notes=list(source.notes))
     read_ascend_tables(files, parts, source.device)
@@ -57,8 +63,8 @@ def read_rank(
 
     tasks, steps = assign_steps(_tasks(parts, reported), parts)
     if not len(tasks) and not parts.has("step_totals"):
-        lost = "".join(f" ({note})" for note in parts.notes[:1] if "cut off" in note)
-        raise InputError(
+        lost = "".join(f" ({note})" for note in parts.notes[:1] if re.search("cut off|empty", note))
+        raise NoWorkError(
             f"it holds no work of a device{lost}",
             path=source.place,
             mend="profile with device activity switched on",
@@ -102,6 +108,15 @@ def read_rank(
         parts.groups,
         list(dict.fromkeys(parts.notes)),
     )
+
+
+def _without_empty_files(source: Source) -> Source:
+    files, notes = {}, list(source.notes)
+    for kind, paths in source.files.items():
+        if filled := [path for path in paths if path.stat().st_size]:
+            files[kind] = filled
+        notes += [f"{path.name} is empty" for path in paths if path not in filled]
+    return replace(source, files=files, notes=notes)
 
 
 def _note_absences(source: Source, parts: Parts) -> None:
@@ -163,7 +178,9 @@ def _tasks(parts: Parts, reported: pl.DataFrame) -> pl.DataFrame:
         [kernels.filter(pl.col("category") != "communication"), listed], how="diagonal"
     )
     if tasks["kind"].has_nulls():
-        last = name.str.extract(r"([^/]*)$").str.replace(r"-op\d+.*$|_[\d_]*$|\d+$", "")
+        # Trailing digits count the calls, except for a version, as in MatMulV2.
+        numbering = r"-op\d+.*$|_[\d_]*$|(V\d)\d*$|\d+$"
+        last = name.str.extract(r"([^/]*)$").str.replace(numbering, "$1")
         kind = (
             pl.when(last.str.starts_with("hcom_"))
             .then(last + "_")

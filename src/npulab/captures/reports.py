@@ -9,7 +9,6 @@ import polars as pl
 
 from npulab.captures.parts import SCHEMAS, Parts, group_id
 from npulab.captures.streams import whole
-from npulab.errors import InputError
 
 T = TypeVar("T")
 
@@ -42,11 +41,13 @@ class _Link(msgspec.Struct):
     busy_ms: _Amount = msgspec.field(name="Transit Time(ms)")
 
 
-def decode(path: Path, kind: type[T]) -> T:
+def decode(path: Path, kind: type[T], notes: list[str]) -> T:
+    """These files only add to a capture, so a damaged one gives an empty `kind` and a note."""
     try:
         return msgspec.json.decode(whole(path).decode("utf-8-sig"), type=kind)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
-        raise InputError(str(error), path=path, mend="export it again, or remove it") from error
+        notes.append(f"{path.name} is damaged, and was not read: {error}")
+        return kind()
 
 
 def _entries(
@@ -70,12 +71,12 @@ def _entries(
 def read_reports(files: Mapping[str, Sequence[Path]], parts: Parts) -> pl.DataFrame:
     """Returns the operators of communication.json, which alone has their groups in full."""
     for path in files.get("profiler_metadata", ()):
-        groups = decode(path, _Metadata).parallel_group_info
+        groups = decode(path, _Metadata, parts.notes).parallel_group_info
         parts.groups |= {group_id(name): group.global_ranks for name, group in groups.items()}
     links: list[tuple[Any, ...]] = []
     for path in files.get("communication_matrix", ()):
         for step, name, group, pairs in _entries(
-            decode(path, dict[str, dict[str, dict[str, dict[str, _Link]]]])
+            decode(path, dict[str, dict[str, dict[str, dict[str, _Link]]]], parts.notes)
         ):
             # Beside each total are samples of it. Files of 2023 list single operators instead.
             if name.endswith("-total") or "-" not in name:
@@ -106,7 +107,7 @@ def read_reports(files: Mapping[str, Sequence[Path]], parts: Parts) -> pl.DataFr
         )
         for path in files.get("communication", ())
         for step, name, group, each in _entries(
-            decode(path, dict[str, dict[str, dict[str, _Operator]]])
+            decode(path, dict[str, dict[str, dict[str, _Operator]]], parts.notes)
         )
     ]
     schema = {
