@@ -6,7 +6,7 @@ import pytest
 
 import npulab
 from npulab.network import Builder, Network
-from npulab.planner import Buffer
+from npulab.planner import Buffer, Gap
 from npulab.planner.model import schedule
 from tests.planner.checker import check
 
@@ -228,3 +228,45 @@ def test_mlperf_tiny_models_reach_their_bound(reference, model, peak):
     assert (result.summary["peak_bytes"], result.summary["optimal"]) == (peak, True)
     buffers = [Buffer(*row[:5]) for row in result.buffers.iter_rows()]
     assert check(buffers, result.buffers["offset"]) == peak
+
+
+def test_empty_allocations_survive_planning(tmp_path):
+    rows = [
+        {"offset": 0, "size": 8, "alive_from": 0, "alive_till": 2, "origin": "full"},
+        {"offset": 8, "alive_from": 1, "alive_till": 3, "origin": "no size"},
+    ]
+    given, planned = tmp_path / "given.json", tmp_path / "planned.json"
+    given.write_text(json.dumps({"schema_version": 1, "segments": [{"allocations": rows}]}))
+    npulab.plan(given, out=planned)
+    written = json.loads(planned.read_text())["segments"][0]["allocations"]
+    assert [(row["origin"], row["size"]) for row in written] == [("full", 8), ("no size", 0)]
+
+
+def test_a_table_may_be_saved_with_tabs(tmp_path):
+    (tmp_path / "buffers.tsv").write_text("id\tlower\tupper\tsize\na\t0\t2\t4\nb\t1\t3\t4\n")
+    assert npulab.plan(tmp_path / "buffers.tsv").summary["peak_bytes"] == 8
+
+
+@pytest.mark.parametrize(
+    "buffer",
+    [
+        Buffer("a", 0, 4, 4, gaps=(Gap(3, 4), Gap(1, 2))),
+        Buffer("a", 0, 4, 4, gaps=(Gap(1, 2, 0, 9),)),
+        Buffer("a", 0, 1 << 70, 4),
+        Buffer("a", 0, 4, 4.5),
+        Buffer("a", 0, 4, 4, alignment=0),
+        Buffer("a", 0, 4, 4, alignment=4, offset=2),
+    ],
+)
+def test_a_callers_bad_buffer_is_named(buffer):
+    with pytest.raises(npulab.InputError, match="buffer 'a'"):
+        npulab.plan([buffer])
+
+
+def test_the_map_of_a_cautious_plan_has_the_lifetimes_that_were_planned(tmp_path):
+    rows = [(0, 0, 2), (0, 2, 2), (8, 2, 5)]  # momentary, and touching
+    rows = [{"offset": at, "size": 8, "alive_from": a, "alive_till": b} for at, a, b in rows]
+    given = tmp_path / "given.json"
+    given.write_text(json.dumps({"schema_version": 1, "segments": [{"allocations": rows}]}))
+    result = npulab.plan(given)
+    assert result.timeline.allocations["end"].to_list() == [3, 3, 6]

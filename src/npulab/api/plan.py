@@ -93,8 +93,6 @@ def plan(
     }
     tables = {"buffers": buffer_table(placed), **_model_tables(job.schedule, placed)}
     layouts = [Layout.of(name, *each, sizes[name]) for name, each in placed.items()]
-    if job.cautious:
-        layouts = [replace(layout, upper=layout.upper - 1) for layout in layouts]
     result = Result(
         kind="plan",
         summary=summary | {"declared_bytes": sizes},
@@ -104,6 +102,8 @@ def plan(
     )
     suffix = Path(out or "").suffix.lower()
     if out is not None and suffix in (".csv", ".json"):
+        if job.cautious:
+            layouts = [replace(layout, upper=layout.upper - 1) for layout in layouts]
         data = (
             csv_bytes(tables["buffers"])
             if suffix == ".csv"

@@ -14,6 +14,8 @@ from npulab.planner.skyline import Skyline
 _RESTARTS = 12
 _PATIENCE = 60
 _PASSES = 24
+_MANY_BUFFERS = 100_000
+"""The time limit does not stop the first attempt, so past this it makes a single pass."""
 _SKIPS = (0, 0, 0.02, 0.05, 0.15, 0.4)
 _SQUEEZE = 0.005
 _MOVES = 25_000
@@ -55,7 +57,7 @@ class Attempt:
         unglued = Blocks.of_each(problem)
         effort = min(1 + number // _PACE, _MOST_EFFORT)
         if best is None:
-            self._sweep(unglued, passes=4)
+            self._sweep(unglued, passes=4 if len(problem.size) <= _MANY_BUFFERS else 1)
         elif number % 2 == 0 and number > 4 and repair.is_sparse(best.blocks.problem):
             # Blocks move faster than their buffers, but a wrong joint can hold a plan up.
             if number % 8 == 0 and repair.is_sparse(problem):

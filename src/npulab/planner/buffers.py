@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -51,6 +52,26 @@ class Buffer(msgspec.Struct, frozen=True, gc=False):
             time = gap.upper
 
 
+def _column(buffers: Sequence[Buffer], name: str) -> Ints:
+    return np.fromiter(map(attrgetter(name), buffers), np.int64, len(buffers))
+
+
+def all_pieces(buffers: Sequence[Buffer], *, empty: bool = False) -> tuple[Ints, ...]:
+    """The columns (owner, lower, upper, low, high) of every buffer's pieces, in order.
+
+    With `empty`, a buffer of no size or no lifetime has a piece too.
+    """
+    lower, upper, size = (_column(buffers, name) for name in ("lower", "upper", "size"))
+    gapped = [index for index, b in enumerate(buffers) if b.gaps]
+    whole = (lower < upper) & (size > 0) | empty
+    whole[gapped] = False
+    boxes = np.array([np.arange(len(size)), lower, upper, np.zeros_like(size), size])[:, whole]
+    rows = [(index, *piece) for index in gapped for piece in buffers[index].pieces()]
+    columns = np.hstack((boxes, np.array(rows, np.int64).reshape(-1, 5).T))
+    order = np.argsort(columns[0], kind="stable")
+    return tuple(column[order] for column in columns)
+
+
 @dataclass(frozen=True)
 class Problem:
     """Buffers as arrays, with time cut into sections.
@@ -74,13 +95,11 @@ class Problem:
 
     @classmethod
     def of(cls, buffers: Sequence[Buffer]) -> "Problem":
-        rows = [(index, *piece) for index, b in enumerate(buffers) for piece in b.pieces()]
-        owner, lower, upper, low, high = np.array(rows, np.int64).reshape(-1, 5).T.copy()
         return cls._cut(
-            np.array([b.size for b in buffers], np.int64),
-            np.array([b.alignment for b in buffers], np.int64),
+            _column(buffers, "size"),
+            _column(buffers, "alignment"),
             np.array([FREE if b.offset is None else b.offset for b in buffers], np.int64),
-            (owner, lower, upper, low, high),
+            all_pieces(buffers),
         )
 
     @classmethod
@@ -93,10 +112,13 @@ class Problem:
     def _cut(cls, size: Ints, alignment: Ints, fixed: Ints, pieces: tuple[Ints, ...]) -> "Problem":
         owner, lower, upper, low, high = pieces
         # A section begins at the last birth before each death.
-        births = np.unique(lower)
-        moments = births[np.unique(np.searchsorted(births, upper) - 1)]
+        births, born = np.unique(lower, return_inverse=True)
+        deaths, dead = np.unique(upper, return_inverse=True)
+        begins = np.zeros(len(births), np.bool_)
+        begins[np.searchsorted(births, deaths) - 1] = True
+        moments = births[begins]
         starts = np.searchsorted(owner, np.arange(len(size) + 1))
-        first, last = np.searchsorted(moments, lower), np.searchsorted(moments, upper)
+        first, last = np.searchsorted(moments, births)[born], np.searchsorted(moments, deaths)[dead]
         return cls(size, alignment, fixed, starts, first, last, low, high, moments)
 
     def subset(self, members: Ints) -> "Problem":

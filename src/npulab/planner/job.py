@@ -20,6 +20,8 @@ from npulab.planner.layout import Layout, waste
 from npulab.planner.model import DEFAULT_ALIGNMENT, Schedule, schedule
 from npulab.planner.tracealloc import Lifetimes, read_tracealloc
 
+_TABLES = (".csv", ".tsv", ".txt")
+
 
 @dataclass
 class Job:
@@ -47,10 +49,11 @@ def read_job(
     if lifetimes and suffix != ".json":
         raise InputError("--lifetimes is for tracealloc files", mend="drop it")
     if not isinstance(source, str | PathLike | Network):
-        job = Job({DEFAULT_SEGMENT: Request(list(source), [b.size for b in source])})
+        buffers = list(map(_checked, source))
+        job = Job({DEFAULT_SEGMENT: Request(buffers, [b.size for b in buffers])})
     elif not isinstance(source, Network) and suffix == ".json":
         job = _read_layouts(source, lifetimes)
-    elif not isinstance(source, Network) and suffix == ".csv" and not _is_layer_table(source):
+    elif not isinstance(source, Network) and suffix in _TABLES and not _is_layer_table(source):
         job = Job(read_buffer_csv(source))
     else:
         network = read_network(source, shapes=shapes)
@@ -67,6 +70,21 @@ def read_job(
             changed(b, alignment=math.lcm(b.alignment, alignment or 1)) for b in request.buffers
         ]
     return job
+
+
+def _checked(b: Buffer) -> Buffer:
+    """A caller's own buffer, held to what the readers of files demand."""
+    times = [b.lower, *(time for gap in b.gaps for time in (gap.lower, gap.upper)), b.upper]
+    numbers = (*times, b.size, b.alignment, b.offset or 0)
+    if not (
+        all(isinstance(each, int | np.integer) and abs(each) <= MAX_BYTES for each in numbers)
+        and times == sorted(times)
+        and all(0 <= gap.low <= gap.high <= b.size for gap in b.gaps)
+        and min(b.size, b.alignment - 1, b.offset or 0) >= 0
+    ):
+        mend = "give whole numbers up to 2^53, lower <= upper, and gaps in order within them"
+        raise InputError("it is not a valid buffer", place=f"buffer {b.name!r}", mend=mend)
+    return b
 
 
 def _is_layer_table(path: StrPath) -> bool:
@@ -112,16 +130,11 @@ def check_request(request: Request) -> None:
             f"the limits are {MAX_BUFFERS:,} buffers and 2^59 bytes in all",
             mend="split the problem",
         )
-    for b in buffers:
-        if (
-            b.size < 0
-            or b.upper < b.lower
-            or b.alignment < 1
-            or (b.offset and (b.offset < 0 or b.offset % b.alignment))
-        ):
-            mend = "give lower <= upper, a size from 0 and an aligned offset"
-            raise InputError("it is not a valid buffer", place=f"buffer {b.name!r}", mend=mend)
     fixed = [b for b in buffers if b.offset is not None]
+    for b in fixed:
+        if (b.offset or 0) % b.alignment:
+            problem = f"offset {b.offset} is not a multiple of its alignment, {b.alignment}"
+            raise InputError(problem, place=f"buffer {b.name!r}", mend="move it")
     if clash := Layout.of("", fixed, [b.offset or 0 for b in fixed]).first_overlap():
         raise InputError(clash, place="column offset", mend="move one, or leave its offset blank")
 

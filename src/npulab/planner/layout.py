@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from npulab.planner.buffers import Buffer, Ints
+from npulab.planner.buffers import Buffer, Ints, all_pieces
 from npulab.planner.overlaps import partners
 
 
@@ -34,14 +34,11 @@ class Layout:
         offsets: Sequence[int],
         declared_bytes: int | None = None,
     ) -> "Layout":
-        """One box for each stretch during which a buffer holds bytes."""
-        origins, rows = [], []
-        for buffer, offset in zip(buffers, offsets, strict=True):
-            for lower, upper, low, high in buffer.pieces():
-                origins.append(buffer.name)
-                rows.append((lower, upper, offset + low, high - low))
-        columns = np.array(rows, np.int64).reshape(-1, 4).T.copy()
-        return cls(name, origins, columns[0], columns[1], columns[2], columns[3], declared_bytes)
+        """One box for each stretch during which a buffer holds bytes, or for an empty buffer."""
+        owner, lower, upper, low, high = all_pieces(buffers, empty=True)
+        origins = [buffers[index].name for index in owner.tolist()]
+        offset = np.array(offsets, np.int64)[owner] + low
+        return cls(name, origins, lower, upper, offset, high - low, declared_bytes)
 
     @property
     def peak_bytes(self) -> int:

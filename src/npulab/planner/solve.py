@@ -154,7 +154,7 @@ def _improve(
             first = Attempt(problem.subset(held), 0, 1 << 62, bound, goal, halt).run()
             assert first.best
             offsets[held] = first.best.offsets
-    if problem.peak(offsets) <= goal:
+    if problem.peak(offsets) <= goal or time.monotonic() >= deadline:
         return offsets, bound
 
     def peak(part: _Part) -> int:
