@@ -1,4 +1,5 @@
 import html
+import re
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,7 @@ def test_an_exploration(report):
     page = report(result := npulab.explore("lenet", dataflow="kcp_ws"))
     expect(page.locator(".placement i")).to_have_count(len(result.summary["best"]["placement"]))
     expect(card(page, "Pareto front").locator(".about")).to_contain_text("a sample of one in")
+    expect(page.locator(".xtitle")).to_have_text(re.compile(r"latency \([um]s\)"))
     page.get_by_label("Up").select_option("area_mm2")
     expect(page.locator(".ytitle")).to_have_text("area_mm2")
     front = page.locator(".chart").evaluate("(chart) => chart.data[1].y")
@@ -129,6 +131,8 @@ def test_a_comparison_and_the_other_results(report):
     assert "Memory map" in titles(report(npulab.plan(EXAMPLES / "branches.tflite")))
     assert "Memory map" in titles(report(npulab.compile("lenet")))
     assert "Layers" in titles(report(npulab.inspect("lenet")))
+    inferred = npulab.infer(EXAMPLES / "small_cnn.onnx", input=EXAMPLES / "samples/disc.png")
+    assert "Largest outputs" in titles(report(inferred))
 
 
 def test_it_shows_inline_in_a_notebook(browser):

@@ -19,6 +19,12 @@ ROOT = Path(__file__).parents[2]
 PATIENCE_MS = 60_000
 
 
+def is_our_fault(line):
+    """VS Code logs errors of its own, such as for its missing marketplace."""
+    place = f"{line.location['url']} {line.text}"
+    return line.type == "error" and bool(re.search(r"npulab\.npulab|Content.Security", place))
+
+
 @pytest.fixture
 def editor(browser, tmp_path):
     """A page with VS Code open on the folder `work`."""
@@ -81,9 +87,13 @@ def editor(browser, tmp_path):
             )
             page = browser.new_page(viewport={"width": 1400, "height": 900})
             page.set_default_timeout(PATIENCE_MS)
+            faults = []
+            page.on("console", lambda line: is_our_fault(line) and faults.append(line.text))
+            page.on("pageerror", lambda error: "npulab" in error.stack and faults.append(error))
             page.goto(f"{address}/?folder={work}")
             yield page
             page.close()
+            assert not faults
         finally:
             os.killpg(server.pid, signal.SIGTERM)
 

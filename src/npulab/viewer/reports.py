@@ -53,12 +53,22 @@ def _plain_page(result: ResultData) -> Page:
         headline(result.summary),
         [
             sections.allocations(result.timeline, {}),
+            _top_outputs(result.summary.get("top") or {}),
             sections.notes(result.summary),
             *(sections.table(name.capitalize(), table) for name, table in result.tables.items()),
             sections.facts("Summary", result.summary),
             sections.chip(result.chip),
         ],
     )
+
+
+def _top_outputs(top: dict[str, dict[str, list[float]]]) -> Section | None:
+    rows = [
+        {"output": name, "index": index, "value": value}
+        for name, each in top.items()
+        for index, value in zip(each["indices"], each["values"], strict=True)
+    ]
+    return sections.table("Largest outputs", pl.DataFrame(rows))
 
 
 def _plan_page(result: ResultData) -> Page:
@@ -173,7 +183,9 @@ def _compare_page(result: ResultData) -> Page:
 
 
 def _ratio_text(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:.3g} times" if ratio >= 2 else f"{ratio - 1:+.1%}"
+    if ratio is None:
+        return ""
+    return f"{ratio:,.{int(ratio < 100)}f} times" if ratio >= 2 else f"{ratio - 1:+.1%}"
 
 
 def _largest_changes(changes: pl.DataFrame) -> Section | None:

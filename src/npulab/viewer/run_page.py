@@ -20,7 +20,7 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "energy_nj": ("Energy", format_nj),
     "power_w": ("Power", "{:.3g} W".format),
     "area_mm2": ("Area", "{:.3g} mm²".format),
-    "mac_utilisation": ("MAC utilisation", "{:.0%}".format),
+    "mac_utilisation": ("MAC utilisation", lambda share: f"{share:.{0 if share >= 0.1 else 1}%}"),
 }
 
 
@@ -118,7 +118,8 @@ def _roofline(layers: pl.DataFrame, summary: dict[str, Any]) -> Section | None:
     if not peak or "dram_bytes" not in layers.columns:
         return None
     working = layers.filter(pl.col("macs") > 0, pl.col("latency_ns") > 0)
-    points = working.filter(pl.col("dram_bytes") > 0).head(sections.MAX_ROWS)
+    moving = working.filter(pl.col("dram_bytes") > 0)
+    points = moving.head(sections.MAX_ROWS)
     if not len(points):
         return None
     points = points.with_columns(
@@ -155,8 +156,10 @@ def _roofline(layers: pl.DataFrame, summary: dict[str, Any]) -> Section | None:
         }
     )
     about = "Each layer against the chip's peak rate and its off-chip bandwidth."
-    if len(points) < len(working):
-        about += f" {len(working) - len(points):,} are left out: they move nothing off the chip."
+    if len(moving) < len(working):
+        about += f" Left out, as they move nothing off the chip: {len(working) - len(moving):,}."
+    if len(points) < len(moving):
+        about += f" The chart has the first {len(points):,} of {len(moving):,} layers."
     logarithmic = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
     return chart(
         "Roofline",

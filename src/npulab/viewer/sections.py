@@ -124,11 +124,17 @@ def notes(summary: Mapping[str, Any]) -> Section | None:
     return items("Notes", (("", note) for note in summary.get("notes") or ()))
 
 
+def _fact(value: str | float) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return value
+    return f"{round(value):,}" if 1e5 <= abs(value) < 1e18 else f"{value:,.6g}"
+
+
 def facts(title: str, values: Mapping[str, Any]) -> Section | None:
     plain = {
-        key: f"{value:,.6g}" if isinstance(value, float) else str(value)
-        for key, value in values.items()
-        if isinstance(value, str | int | float)
+        key: _fact(value) for key, value in values.items() if isinstance(value, str | int | float)
     }
     return table(
         title, pl.DataFrame({"key": list(plain), "value": list(plain.values())}), half=True
@@ -165,6 +171,7 @@ def allocations(timeline: Timeline | None, declared: Mapping[str, int | None]) -
     if timeline is None or placed is None or not len(placed):
         return None
     layouts = []
+    placed = placed.sort("rank", maintain_order=True)
     for (rank, segment), rows in placed.partition_by("rank", "segment", as_dict=True).items():
         lower, upper, offset, size = (
             rows[name].to_numpy() for name in ("start", "end", "offset", "size")

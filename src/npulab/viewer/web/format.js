@@ -1,7 +1,8 @@
 // Numbers as text, and round steps for rulers.
 
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-const TIME_UNITS = ["ns", "us", "ms", "s"];
+export const TIME_UNITS = ["ns", "us", "ms", "s"];
+export const ENERGY_UNITS = ["nJ", "uJ", "mJ", "J"];
 
 /** @param {number} value */
 export function grouped(value, decimals = 0) {
@@ -38,7 +39,7 @@ export function timeText(ns, step) {
 
 /** @param {number} nj */
 export function energyText(nj) {
-  return scaled(nj, 1000, ["nJ", "uJ", "mJ", "J"]);
+  return scaled(nj, 1000, ENERGY_UNITS);
 }
 
 /** @param {number} bytes */

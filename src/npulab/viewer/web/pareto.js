@@ -2,10 +2,14 @@
 
 import { chartText, showChart } from "./charts.js";
 import { el, factList, picker } from "./dom.js";
+import { ENERGY_UNITS, TIME_UNITS } from "./format.js";
 import { cellText, columnTitle, sortableTable } from "./table.js";
 
 /** `axes` are the columns that can be plotted, and `shown` those that the table has.
  * @typedef {import("./table.js").Table & { axes: string[], shown: string[] }} Points */
+
+/** @type {Record<string, string[] | undefined>} */
+const AXIS_UNITS = { _ns: TIME_UNITS, _nj: ENERGY_UNITS };
 
 /** @param {string} column */
 function isBetterHigher(column) {
@@ -51,13 +55,22 @@ export async function showPoints(parent, { columns, rows, axes, shown }) {
     const front = [];
     for (const row of allowed)
       if (!front.length || cost(row, y) < cost(front[front.length - 1], y)) front.push(row);
+    /** @param {string} column @returns {[number, string]} */
+    const scaleOf = (column) => {
+      const units = AXIS_UNITS[column.slice(-3)];
+      if (!units || column.endsWith("_nj_ns")) return [1, ""];
+      const largest = Math.max(1, ...plotted.map((row) => value(row, column)));
+      const power = Math.min(Math.floor(Math.log10(largest) / 3), units.length - 1);
+      return [1000 ** power, units[power]];
+    };
+    const [[xScale], [yScale]] = [scaleOf(x), scaleOf(y)];
     /** @param {string} name @param {number[]} members @param {object} marker */
     const trace = (name, members, marker, mode = "markers") => ({
       name,
       mode,
       marker,
-      x: members.map((row) => value(row, x)),
-      y: members.map((row) => value(row, y)),
+      x: members.map((row) => value(row, x) / xScale),
+      y: members.map((row) => value(row, y) / yScale),
       customdata: members,
       hoverinfo: "text",
       hovertext: members.map((row) =>
@@ -71,9 +84,10 @@ export async function showPoints(parent, { columns, rows, axes, shown }) {
     });
     const axis = (/** @type {string} */ column) => {
       const values = plotted.map((row) => value(row, column));
+      const [, unit] = scaleOf(column);
       const isWide = Math.min(...values) > 0 && Math.max(...values) > 20 * Math.min(...values);
       return {
-        title: { text: chartText(column) },
+        title: { text: chartText(unit ? `${columnTitle(column)} (${unit})` : column) },
         type: isWide ? "log" : "linear",
         dtick: isWide ? "D2" : undefined,
         minorloglabels: "complete",
