@@ -194,6 +194,18 @@ def test_an_interrupted_sweep_keeps_its_finished_points(cli, tmp_path, local_tab
     assert (tmp_path / "summary.csv").read_bytes() == local_table
 
 
+def test_ctrl_c_does_not_wait_for_the_points_in_hand(tmp_path):
+    slow = ["--axis", "dataflow.search_steps=100,9000000,10000000", "--out", tmp_path]
+    with contextlib.ExitStack() as stack:
+        process = start(stack, "npulab", "sweep", "resnet50", *slow)
+        log = tmp_path / "finished.sqlite-wal"
+        while not (log.exists() and log.stat().st_size > 16_000):  # the first point is stored
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=20) == 130
+
+
 def test_a_cluster_gives_the_same_table_when_a_worker_is_killed(tmp_path, local_table):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,3 +1,7 @@
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -57,6 +61,17 @@ def _print(result: "Result") -> None:
         common.print_facts("Errors", {f"point {number}": error for number, error in errors})
 
 
+@contextlib.contextmanager
+def _leaving_at_once() -> Iterator[None]:
+    """After Ctrl-C, Python would wait for the points in hand, which can no longer be stored."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if any(each.name.startswith("ThreadPoolExecutor") for each in threading.enumerate()):
+            os._exit(130)
+        raise
+
+
 def command(
     source: Annotated[str, typer.Argument(metavar="INPUT", help="A model, or an NVDLA trace.")],
     specs: Annotated[
@@ -90,21 +105,22 @@ def command(
     as_json: common.JsonOption = False,
 ) -> None:
     """Run one input on many chips. With --out, a rerun computes only what is missing."""
-    result = npulab.sweep(
-        source,
-        *specs or (),
-        axes=common.parse_pairs(axes, "--axis"),
-        where=where,
-        samples=samples,
-        seed=seed,
-        chip=chip,
-        overrides=common.parse_pairs(settings),
-        shapes=common.parse_pairs(shapes, "--shape"),
-        batch=batch,
-        scheduler=scheduler,
-        dry_run=dry_run,
-        out=out,
-    )
+    with _leaving_at_once():
+        result = npulab.sweep(
+            source,
+            *specs or (),
+            axes=common.parse_pairs(axes, "--axis"),
+            where=where,
+            samples=samples,
+            seed=seed,
+            chip=chip,
+            overrides=common.parse_pairs(settings),
+            shapes=common.parse_pairs(shapes, "--shape"),
+            batch=batch,
+            scheduler=scheduler,
+            dry_run=dry_run,
+            out=out,
+        )
     if as_json:
         common.print_json(result.summary)
     else:

@@ -8,6 +8,7 @@ import numpy as np
 from npulab.crossbar import records
 from npulab.crossbar.records import Records
 from npulab.network import ACTIVATIONS, ELEMENTWISE, POOLS, VIEWS, Layer, Network, Shape
+from npulab.network.products import plain_product
 
 # Folded into the weights, or applied by a tile's logic as a result leaves it.
 _IN_PASSING = ACTIVATIONS | VIEWS | {"batch_norm", "scale", "concat"}
@@ -36,6 +37,7 @@ def _pointwise(kind: int, groups: int, inputs: int, outputs: int, size: tuple[in
 
 def stage_of(layer: Layer) -> Any:
     """The fields of `records.STAGE`, or None if tiles have no stage for this layer."""
+    layer = plain_product(layer)
     op, groups = layer.op, layer.groups
     if op in ELEMENTWISE and (operands := len(layer.activations)) > 1:
         return _pointwise(records.ELEMENTWISE, 1, operands, *_pixels(layer.output.shape))

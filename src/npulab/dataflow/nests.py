@@ -1,11 +1,11 @@
 """Layers as loop nests."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 from npulab.errors import InputError
 from npulab.network import ACTIVATIONS, ELEMENTWISE, POOLS, VIEWS, Layer, Network
+from npulab.network.products import plain_product
 
 MAX_POINTS = 1 << 48
 
@@ -71,29 +71,8 @@ def _matrix_product(layer: Layer, batch: int) -> Nest:
     return Nest((1, groups, columns, depth, 1, 1, 1, rows), family="matrix")
 
 
-def _other_product(layer: Layer, batch: int) -> Nest | None:
-    """ONNX's integer products, and its convolutions in one or three dimensions, by their shapes."""
-    x, output = layer.input.shape, layer.output.shape
-    second = layer.inputs[3 if layer.op.startswith("qlinear") else 1]
-    if "mat_mul" in layer.op:
-        return _matrix_product(replace(layer, op="matmul", inputs=(layer.input, second)), batch)
-    if layer.op not in ("onnx_conv", "conv_integer", "qlinear_conv"):
-        return None
-    kernels, channels, *taps = second.shape
-    groups, sides = x[1] // channels, zip(x[2:], taps, output[2:], strict=True)
-    strides = [max(-(-(size - tap + 1) // outputs), 1) for size, tap, outputs in sides]
-    # Depth, if any, joins the batch and the channels.
-    *depth_taps, r, s = [1, *taps]
-    *depths, p, q = [1, *output[2:]]
-    n, c = output[0] * batch * math.prod(depths), channels * math.prod(depth_taps)
-    size = (n, groups, kernels // groups, c, r, s, p, q)
-    family = "depthwise" if groups > 1 and c == 1 else "dense"
-    return Nest(size, ([1, *strides][-2], strides[-1]), family=family)
-
-
 def _nest(layer: Layer, batch: int) -> Nest | None:
-    if layer.annotations.get("macs"):
-        return _other_product(layer, batch)
+    layer = plain_product(layer)
     if layer.op in ("conv", "conv_transpose") and len(layer.output.shape) == 4:
         return _convolution(layer, batch)
     if layer.op in ("fc", "matmul"):
