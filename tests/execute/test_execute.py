@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from npulab import InputError
-from npulab.execute import Preprocessing, evaluate, read_input
-from npulab.network import Tensor, built_in, read_network
+from npulab.execute import Preprocessing, evaluate, evaluate_layer, read_input
+from npulab.network import Layer, Tensor, built_in, read_network
 from tests.nvdla.graphs import random_graph
 
 IMAGE = Tensor("data", (1, 3, 2, 4))
@@ -33,6 +33,28 @@ def test_an_image_is_resized_reordered_and_scaled(tmp_path):
     values = read_input(path, IMAGE, Preprocessing((1, 2, 3), (0.5,), bgr=True))
     assert values.shape == IMAGE.shape
     assert values[0, :, 1, 3].tolist() == [14.5, 9, 3.5]
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "grey"), [("I;16", 100 * 257, 100), ("RGBA", 0, 255), ("LA", (9, 255), 9)]
+)
+def test_an_image_is_read_as_it_looks(mode, colour, grey, tmp_path):
+    Image.new(mode, (3, 3), colour).save(path := tmp_path / "a.png")
+    assert (read_input(path, IMAGE) == grey).all()
+
+
+def test_an_image_fits_channels_last_bytes_unless_they_cannot_hold_it(tmp_path):
+    Image.new("RGB", (9, 7), (10, 20, 30)).save(path := tmp_path / "a.png")
+    tensor = Tensor("data", (1, 2, 4, 3), "uint8")
+    assert read_input(path, tensor)[0, 1, 3].tolist() == [10, 20, 30]
+    with pytest.raises(InputError, match=r"a\.png.*uint8, which cannot hold"):
+        read_input(path, tensor, Preprocessing(mean=(128,)))
+
+
+def test_a_float16_model_is_evaluated_in_float32():
+    x = Tensor("x", (1,), "float16")
+    layer = Layer("square", "mul", (x, x), (x,))
+    assert evaluate_layer(layer, [np.array([300], np.float16)] * 2)[0] == 90_000
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,17 @@ def write_caffemodel(path, shapes=BLOBS):
     return blobs
 
 
+def test_a_shufflenet_layer_interleaves_its_groups(prototxt):
+    prototxt.write_text("""
+        layer { type: "DummyData" top: "x"
+                dummy_data_param { num: 8 channels: 6 height: 1 width: 1 } }
+        layer { name: "s" type: "ShuffleChannel" bottom: "x" top: "y"
+                shuffle_channel_param { group: 2 } }
+        layer { type: "HingeLoss" bottom: "y" hinge_loss_param { norm: L2 } }""")
+    (y,) = evaluate(read_network(prototxt), {"x": np.arange(6).reshape(1, 6, 1, 1)}).values()
+    assert y.ravel().tolist() == [0, 3, 1, 4, 2, 5]
+
+
 def test_a_model_computes_what_caffe_defines(prototxt):
     blobs = write_caffemodel(prototxt.with_name("any.caffemodel"))
     x = np.random.default_rng(1).normal(size=(2, 6, 6)).astype(np.float32)

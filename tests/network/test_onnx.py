@@ -45,6 +45,38 @@ def signal(g, x):
     return g.op("MaxPool", g.op("Conv", line, g.weight(3, 4, 5), strides=[2]), kernel_shape=[2])
 
 
+def padded(g, x):
+    return g.op("Pad", x, integers(g, 1, 0, 1, 1), "", integers(g, 2, -1))
+
+
+def quantized(g, x):
+    scale = g.constant(0.05)
+    return g.op("DequantizeLinear", g.op("QuantizeLinear", x, scale), scale)
+
+
+def branches(g, x):
+    def branch(kind):
+        result = onnx.helper.make_tensor_value_info(kind, onnx.TensorProto.FLOAT, g.shapes[y])
+        return onnx.helper.make_graph(
+            [onnx.helper.make_node(kind, [y], [kind])], kind, [], [result]
+        )
+
+    y = g.conv(x, 3)
+    return g.op("If", g.constant(True, bool), then_branch=branch("Abs"), else_branch=branch("Neg"))
+
+
+def doubling(g, x):
+    constant = g.weight(1)
+    for _ in range(40):
+        constant = g.op("Max", constant, constant)
+    return g.op("Add", x, constant)
+
+
+def second_half(g, x):
+    g.nodes.append(onnx.helper.make_node("Split", [x], ["first", "second"], axis=-1))
+    return g.op("Cast", "second", to=onnx.TensorProto.FLOAT)
+
+
 # Each with its opset, and the operators that it must become.
 FORMS = {
     "computed shape": (computed_reshape, 13, ["reshape"]),
@@ -97,6 +129,31 @@ FORMS = {
         11,
         ["mul"],
     ),
+    "pad before an average": (
+        lambda g, x: g.op("AveragePool", padded(g, x), kernel_shape=[3, 3]),
+        18,
+        ["avg_pool"],
+    ),
+    "pad between a relu and a maximum": (
+        lambda g, x: g.op("MaxPool", padded(g, g.op("Relu", x)), kernel_shape=[2, 2]),
+        18,
+        ["relu", "max_pool"],
+    ),
+    "pad that can be the maximum": (
+        lambda g, x: g.op("MaxPool", padded(g, x), kernel_shape=[2, 2]),
+        18,
+        ["pad", "max_pool"],
+    ),
+    "split and cast": (second_half, 13, ["slice", "identity"]),
+    "quantized": (quantized, 13, ["quantize_linear", "dequantize_linear"]),
+    "old log softmax": (lambda g, x: g.op("LogSoftmax", x), 9, ["log_softmax"]),
+    "old upsample": (
+        lambda g, x: g.op("Upsample", x, g.constant([1, 1, 2, 2]), mode="linear"),
+        9,
+        ["upsample"],
+    ),
+    "a subgraph's outer tensor": (branches, 13, ["conv", "if"]),
+    "constants read twice": (doubling, 13, ["add"]),
     "no counterpart": (
         lambda g, x: g.op("Resize", x, "", g.constant([1, 1, 2, 2])),
         13,
@@ -152,6 +209,22 @@ def test_external_weights_load_late_and_only_from_the_models_folder(tmp_path):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(InputError, match="outside the input's folder"):
         read_network(path).layers[0].inputs[1].values()
+
+
+def test_weights_that_are_declared_as_inputs_are_absent_weights(tmp_path):
+    graph = Graph()
+    y = graph.op(
+        "Add", graph.conv(graph.input(1, 3, 8, 8), 4), graph.conv(graph.input(1, 2, 8, 8), 4)
+    )
+    model = graph.model(graph.op("Mul", y, graph.weight(4, 1, 1)))
+    stored = model.graph.initializer
+    model.graph.input.extend(onnx.helper.make_tensor_value_info(t.name, 1, t.dims) for t in stored)
+    del stored[:]
+    onnx.save(model, tmp_path / "m.onnx")
+    network = read_network(tmp_path / "m.onnx")
+    assert [tensor.name for tensor in network.inputs] == ["x0", "x1"]
+    assert compile_network(network, load_chip()).host_layers == []
+    assert len(read_network(tmp_path / "m.onnx", shapes={"c1": 4}).inputs) == 3
 
 
 def test_an_unknown_operator_needs_a_recorded_shape(tmp_path):

@@ -63,7 +63,35 @@ def test_each_kind_of_layer_matches_onnxruntime_on_every_chip(block, tmp_path):
     check(graph, getattr(graph, block)(graph.input(2, 40, 11, 14)), tmp_path, *CHIPS)
 
 
+def box(g, x, starts, ends):
+    return g.op("Slice", x, *(g.constant(each, np.int64) for each in (starts, ends, [1, 2, 3])))
+
+
+def shuffled(g, x):
+    groups = g.op("Reshape", x, g.constant([2, 3, 8, 4, 5], np.int64))
+    swapped = g.op("Transpose", groups, perm=[0, 2, 1, 3, 4])
+    return g.op("Relu", g.op("Reshape", swapped, g.constant([2, 24, 4, 5], np.int64)))
+
+
 EDGES = {
+    "a slice that starts at an atom": (
+        (2, 8, 4, 5),
+        lambda g, x: g.conv(box(g, g.conv(x, 70), [32, 0, 0], [50, 9, 9]), 8, (3, 3)),
+    ),
+    "a slice within an atom": (
+        (2, 8, 4, 5),
+        lambda g, x: box(g, g.conv(x, 70), [35, 1, 2], [-1, 3, 9]),
+    ),
+    "a crop": ((2, 8, 4, 5), lambda g, x: box(g, g.conv(x, 40), [0, 1, -3], [40, 3, 4])),
+    "a channel shuffle": ((2, 8, 4, 5), lambda g, x: shuffled(g, g.conv(x, 24))),
+    "repeated pixels": (
+        (2, 8, 4, 5),
+        lambda g, x: g.op("Resize", g.conv(x, 40), g.constant([]), g.constant([1, 1, 2, 3])),
+    ),
+    "hard activations": (
+        (2, 8, 4, 5),
+        lambda g, x: g.op("HardSwish", g.conv(g.op("HardSigmoid", x, alpha=0.7), 40)),
+    ),
     "pooling wider than the line buffer": (
         (1, 8, 5, 300),
         lambda g, x: g.op("AveragePool", g.conv(x, 20), kernel_shape=[3, 3], strides=[2, 2]),
@@ -240,6 +268,21 @@ def test_what_nvdla_cannot_run_is_named_with_its_reason():
         "leap": "its kernel, stride or padding is beyond the convolution core",
         "shuffle": "it moves elements between channels and pixels",
     }
+
+
+def test_a_slope_for_each_pixel_is_right_in_integers(tmp_path):
+    graph = Graph()
+    output = graph.op("PRelu", graph.input(1, 8, 4, 5), graph.weight(5))
+    expected = graph.save(tmp_path / "m.onnx", output)[output]
+    summary = npulab.infer(tmp_path / "m.onnx", input=graph.inputs, chip="nvdla-small").summary
+    assert relative_error(summary["outputs"][output], expected) < INT8
+
+
+def test_an_image_past_the_registers_is_refused():
+    net = Builder("n")
+    net.pool("avg_pool", net.input("x", (1, 1, 20000, 20000)), 2, pad=1, count_pads=False)
+    with pytest.raises(InputError, match="does not fit the register field"):
+        compile_network(net.build(), FULL)
 
 
 @pytest.mark.parametrize("options", [{"batch": 5000}, {"shapes": {"data": "1x3x20000x20000"}}])

@@ -86,6 +86,24 @@ def test_stages_hand_their_tensors_on(tmp_path):
     assert npulab.infer(last).summary["mismatches"] == 0
 
 
+def test_a_folder_of_stages_is_one_test(tmp_path):
+    npulab.compile("lenet", input=np.ones((28, 28)), cuts=["conv2"], out=tmp_path / "o")
+    summary = npulab.infer(tmp_path / "o").summary
+    assert {check["name"][:8] for check in summary["outputs"]} == {"stage_1/", "stage_2/"}
+    assert summary["mismatches"] == 0
+
+
+@pytest.mark.parametrize(("chip", "value"), [("nvdla-full", 1e6), ("nvdla-full", 3e38)])
+def test_an_overflow_is_noted(chip, value):
+    summary = npulab.infer("lenet", input=np.full((28, 28), value), chip=chip).summary
+    assert "more than the chip holds" in summary["notes"][-1]
+
+
+def test_too_many_real_values_are_refused():
+    with pytest.raises(InputError, match="computed for at most"):
+        npulab.infer("unet", shapes={"data": "1x3x4096x4096"})
+
+
 def test_a_crossbar_reports_its_loss():
     summary = npulab.infer(LENET, input=DIGIT, chip="crossbar").summary
     assert 0 < summary["errors"]["ip2"]["relative_error"] < 1

@@ -17,12 +17,13 @@ from npulab.chip import DEFAULT_CHIP, Chip, ChipSource, load_chip
 from npulab.errors import InputError
 from npulab.execute import Array, evaluate
 from npulab.files import StrPath
-from npulab.network import Network, ShapeOptions, Tensor
+from npulab.network import BUILT_IN, Network, ShapeOptions, Tensor
 from npulab.nvdla.arithmetic import Machine
 from npulab.nvdla.compiler import nvdla_of
 from npulab.nvdla.deployment import deployed
 from npulab.nvdla.inference import run_program
-from npulab.nvdla.trace import find_trace
+from npulab.nvdla.layout import FP16_MAX
+from npulab.nvdla.trace import find_trace, stage_folders
 from npulab.result import Source
 
 _TOP = 5
@@ -51,11 +52,10 @@ def infer(
     `input`. `seed` sets a built-in network's weights and a crossbar's noise. The default chip is
     the one that a folder was compiled for, nvdla-small for a .cfg trace, or else nvdla-full.
     """
-    trace = None if isinstance(model, Network) else find_trace(model)
-    if trace:
+    if traces := _traces(model):
         if input is not None:
-            raise InputError("a trace loads its own data", path=trace, mend="drop --input")
-        result = _play(trace, load_chip(chip or native_chip(trace), overrides))
+            raise InputError("a trace loads its own data", path=traces[0], mend="drop --input")
+        result = _play(traces, load_chip(chip or native_chip(traces[0]), overrides))
     else:
         resolved = load_chip(chip or DEFAULT_CHIP, overrides)
         subject = read_subject(
@@ -66,28 +66,44 @@ def infer(
     return Result.of(result, out=out, inputs=[*result.inputs, *chip_files(chip)])
 
 
-def _play(path: Path, chip: Chip) -> Result:
-    nvdla = nvdla_of(chip)
-    trace = read_trace_for(path, chip)
-    trace.require_map(nvdla.register_map)
-    machine = Machine(trace, nvdla)
-    machine.run()
+def _traces(model: ModelSource) -> list[Path]:
+    """The trace that `model` is or holds, or one for each stage; none if it is a model."""
+    if isinstance(model, Network):
+        return []
+    if trace := find_trace(model):
+        return [trace]
+    if str(model) in BUILT_IN or not Path(model).is_dir():
+        return []
+    return [find_trace(stage) or stage for stage in stage_folders(model)]
+
+
+def _play(paths: list[Path], chip: Chip) -> Result:
+    nvdla, operations, named, inputs = nvdla_of(chip), 0, [], list[StrPath]()
+    for path in paths:
+        trace = read_trace_for(path, chip)
+        trace.require_map(nvdla.register_map)
+        machine = Machine(trace, nvdla)
+        machine.run()
+        operations += machine.operations_run
+        folder = f"{path.parent.name}/" * (len(paths) > 1)
+        named += [(folder + check.name, check) for check in machine.checks]
+        inputs += [path, *(path.parent / block.name for block in trace.blocks if block.name)]
     checks = [
         {
-            "name": check.name,
+            "name": name,
             "address": check.address,
             "size_bytes": len(check.data),
             "crc32": zlib.crc32(check.data),
             "mismatches": check.mismatches,
         }
-        for check in machine.checks
+        for name, check in named
     ]
     summary = {
-        "trace": path.name,
+        "trace": paths[0].name,
         "chip": chip.name,
-        "operations": machine.operations_run,
+        "operations": operations,
         "outputs": checks,
-        "mismatches": sum(check.mismatches for check in machine.checks),
+        "mismatches": sum(check.mismatches for _, check in named),
         "notes": [] if checks else ["The trace has no dump_mem or check, so nothing was compared."],
     }
     return Result(
@@ -95,9 +111,9 @@ def _play(path: Path, chip: Chip) -> Result:
         summary=summary,
         tables={"checks": pl.DataFrame(checks)} if checks else {},
         chip=chip,
-        source=Source.of(path),
-        files={f"dump_{index}.bin": check.data for index, check in enumerate(machine.checks)},
-        inputs=[path.parent / block.name for block in trace.blocks if block.name],
+        source=Source.of(paths[0]),
+        files={f"dump_{index}.bin": check.data for index, (_, check) in enumerate(named)},
+        inputs=inputs,
     )
 
 
@@ -117,7 +133,8 @@ def _compute(subject: Subject, chip: Chip, calibration: StrPath | None, seed: in
         outputs = infer_crossbar(network, subject.inputs, chip.crossbar, seed=seed)
         precision, host_layers = f"{chip.crossbar.weight_bits}-bit weights", []
         for tensor in network.outputs:
-            observe(tensor, outputs[tensor.name])
+            if tensor.name in network.producers:
+                observe(tensor, outputs[tensor.name])
     else:
         nvdla = nvdla_of(chip)
         program = deployed(
@@ -125,6 +142,12 @@ def _compute(subject: Subject, chip: Chip, calibration: StrPath | None, seed: in
         )
         outputs = run_program(program, network, nvdla, subject.inputs, observe).outputs
         precision, host_layers = nvdla.precision, program.host_layers
+    largest = FP16_MAX if precision == "fp16" else float(np.finfo(np.float32).max)
+    if past := next((row for row in errors.values() if not row["max_value"] <= largest), None):
+        subject.notes.append(
+            f"Layer '{past['layer']}' reaches {past['max_value']:.4g}, which is more than the "
+            "chip holds; check --mean and --scale."
+        )
     summary = {
         "network": network.name,
         "chip": chip.name,
@@ -147,15 +170,19 @@ def _compute(subject: Subject, chip: Chip, calibration: StrPath | None, seed: in
     )
 
 
+@np.errstate(all="ignore")
 def _error(values: Array, exact: Array) -> dict[str, float]:
     """Against float32: the largest difference, and the differences' norm over the values' norm."""
-    reference = np.asarray(exact, np.float64)
-    difference = values - reference
-    return {
-        "max_value": float(np.abs(reference).max(initial=0)),
-        "max_error": float(np.abs(difference).max(initial=0)),
-        "relative_error": float(np.linalg.norm(difference) / (np.linalg.norm(reference) or 1)),
-    }
+    max_value, norm = _magnitude(np.asarray(exact, np.float32))
+    max_error, error = _magnitude(np.subtract(values, exact, dtype=np.float32))
+    return {"max_value": max_value, "max_error": max_error, "relative_error": error / (norm or 1)}
+
+
+def _magnitude(values: Array) -> tuple[float, float]:
+    """The largest magnitude and the norm, with no copy of a large tensor."""
+    flat = np.ravel(values)
+    largest = np.maximum(flat.max(initial=0), -flat.min(initial=0))
+    return abs(float(largest)), float(np.einsum("i,i", flat, flat, dtype=np.float64) ** 0.5)
 
 
 def _top(values: Array, exact: Array) -> dict[str, Any]:

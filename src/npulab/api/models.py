@@ -19,6 +19,7 @@ ModelSource = StrPath | Network
 InputValues = StrPath | Array | Mapping[str, StrPath | Array]
 Numbers = float | Sequence[float]
 
+MAX_ACTIVATION_ELEMENTS = 1 << 30
 # An input this many times its calibrated range was most likely preprocessed in another way.
 _SUSPECT_EXCESS = 1.5
 _SELF_CALIBRATED = "The scales come from this input alone; --calibration takes samples or a table."
@@ -49,6 +50,10 @@ class Subject:
             return measured_ranges(network, [self.inputs], form.largest)
         self.files.append(calibration)
         if Path(calibration).is_dir():
+            if len(network.inputs) > 1:
+                problem = "a folder has samples for one input, but the model has several"
+                mend = "give a table of scales, or drop --calibration"
+                raise InputError(problem, path=calibration, mend=mend)
             files = sample_files(calibration)
             samples = (_values(network, file, self.preprocessing) for file in files)
             ranges = measured_ranges(network, samples, form.largest)
@@ -91,7 +96,17 @@ def read_subject(
             absent.values()
         except InputError as error:
             raise error.within(next(iter(files), None)) from error
+    elements = sum(t.elements for t in network.tensors.values() if not t.constant)
+    if elements > MAX_ACTIVATION_ELEMENTS:
+        raise InputError(
+            f"its activations have {elements:,} elements, and real values are computed for at "
+            f"most {MAX_ACTIVATION_ELEMENTS:,}",
+            path=next(iter(files), None),
+            mend="use a smaller input",
+        )
     means, scales = (tuple(np.ravel(numbers).astype(float).tolist()) for numbers in (mean, scale))
+    if not np.isfinite([*means, *scales]).all():
+        raise InputError("--mean and --scale must be finite", mend="give ordinary numbers")
     preprocessing = Preprocessing(means, scales, bgr)
     given = values.values() if isinstance(values, Mapping) else [values]
     files += [each for each in given if isinstance(each, str | PathLike)]

@@ -26,19 +26,26 @@ class Preprocessing:
 
 def read_input(path: StrPath, tensor: Tensor, preprocessing: Preprocessing | None = None) -> Array:
     """The values of `tensor`. An image is resized to fit; an array must have its shape."""
-    if Path(path).suffix.lower() != ".npy":
-        return _read_image(path, tensor, preprocessing or Preprocessing())
+    is_array = Path(path).suffix.lower() == ".npy"
+    array = (
+        _read_array(path)
+        if is_array
+        else _read_image(path, tensor, preprocessing or Preprocessing())
+    )
     try:
-        array = np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False)
+        return fitted(array, tensor)
+    except InputError as error:
+        raise error.within(path) from error
+
+
+def _read_array(path: StrPath) -> Array:
+    try:
+        return np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False)
     except InputError:
         raise
     except (ValueError, MemoryError, SyntaxError, TypeError) as error:
         problem = f"this is not a whole .npy file of numbers ({error})"
         raise InputError(problem, path=path, mend="save it again with numpy.save") from error
-    try:
-        return fitted(array, tensor)
-    except InputError as error:
-        raise error.within(path) from error
 
 
 def fitted(array: Array, tensor: Tensor) -> Array:
@@ -49,16 +56,25 @@ def fitted(array: Array, tensor: Tensor) -> Array:
         raise InputError(problem, place=place, mend="reorder the array, or use --shape")
     if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         raise InputError("the array holds more than finite numbers", place=place, mend="mend it")
-    return array.reshape(tensor.shape).astype(tensor.dtype)
+    with np.errstate(all="ignore"):
+        typed = array.astype(tensor.dtype)
+    if not (np.isfinite(typed).all() if "float" in tensor.dtype else (typed == array).all()):
+        raise InputError(
+            f"it takes {tensor.dtype}, which cannot hold these values",
+            place=place,
+            mend="check the array, or an image's --mean and --scale",
+        )
+    return typed.reshape(tensor.shape)
 
 
 def _read_image(path: StrPath, tensor: Tensor, preprocessing: Preprocessing) -> Array:
     from PIL import Image, ImageOps
 
-    if len(tensor.shape) != 4 or tensor.shape[:2] not in ((1, 1), (1, 3)):
+    if len(tensor.shape) != 4 or tensor.shape[0] != 1 or not {1, 3} & {*tensor.shape[1::2]}:
         problem = f"input '{tensor.name}' has the shape {tensor.shape}, which is not one image"
         raise InputError(problem, path=path, mend="give it as an .npy file")
-    _, channels, height, width = tensor.shape
+    axes = (2, 0, 1) if tensor.shape[1] in (1, 3) else (0, 1, 2)  # channels first, or last
+    height, width, channels = (tensor.shape[1 + axes.index(axis)] for axis in range(3))
     if {len(preprocessing.mean), len(preprocessing.scale)} - {1, channels}:
         mend = f"give one value, or {channels}"
         raise InputError("--mean and --scale do not match the channels", path=path, mend=mend)
@@ -66,15 +82,20 @@ def _read_image(path: StrPath, tensor: Tensor, preprocessing: Preprocessing) -> 
     try:
         with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
             opened = Image.open(data, formats=("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP"))
-        image = ImageOps.exif_transpose(opened).convert("L" if channels == 1 else "RGB")
+        image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
+            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.float32))
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("L" if channels == 1 else "RGB")
     except (OSError, ValueError, Image.DecompressionBombError, Warning) as error:
         mend = f"give a file ending in .npy, {', '.join(IMAGE_SUFFIXES)}"
         raise InputError("this is not a readable image", path=path, mend=mend) from error
     resized = image.resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(resized, np.float32).reshape(height, width, channels)
     pixels = pixels[..., ::-1] if preprocessing.bgr else pixels
-    values = (pixels - preprocessing.mean) * preprocessing.scale
-    return np.asarray(values.transpose(2, 0, 1)[None], tensor.dtype)
+    return np.asarray((pixels - preprocessing.mean) * preprocessing.scale).transpose(axes)
 
 
 def sample_files(folder: StrPath) -> list[Path]:

@@ -10,22 +10,40 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from npulab.errors import InputError
-from npulab.network import Layer, Window
+from npulab.network import Layer, Tensor, Window
 
 Array = NDArray[Any]
 
+# A convolution copies its windows, so it takes a large image in bands of rows.
+_BAND_ELEMENTS = 1 << 23
 
+
+@np.errstate(all="ignore")  # `infer` reports an overflow once
 def evaluate_layer(layer: Layer, arrays: Sequence[Array]) -> list[Array]:
     """A layer's outputs, given all its inputs' values. Raises InputError if it has no rule."""
     try:
         if "evaluate" in layer.attributes:
-            return list(layer.attributes["evaluate"](*arrays))
+            return list(layer.attributes["evaluate"](*map(_as_declared, arrays, layer.inputs)))
         if layer.op not in _OPERATORS:
             mend = "export the model to ONNX, whose standard operators can all be evaluated"
             raise InputError(f"operator {layer.op} cannot be evaluated", mend=mend)
     except InputError as error:
         raise error.within(None, f"layer '{layer.name}'") from error
-    return [_OPERATORS[layer.op](layer, *arrays)]
+    return [_OPERATORS[layer.op](layer, *map(_widened, arrays))]
+
+
+def _widened(array: Array) -> Array:
+    """NumPy multiplies float16 matrices a hundred times more slowly."""
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def _as_declared(array: Array, tensor: Tensor) -> Array:
+    """An engine hands back float32, but ONNX's operators insist on the model's types."""
+    if array.dtype == np.float32 and tensor.dtype != "float16":
+        array = (np.rint(array) if "int" in tensor.dtype else array).astype(
+            tensor.dtype, copy=False
+        )
+    return _widened(array)
 
 
 def sliding_windows(x: Array, window: Window, size: Sequence[int], fill: float = 0) -> Array:
@@ -53,9 +71,10 @@ def _per_channel(values: Array, x: Array) -> Array:
 def _conv(layer: Layer, x: Array, weight: Array, bias: Array | None = None) -> Array:
     kernels, rows, columns = layer.output.shape[1:]
     patches = windows(x, layer).transpose(0, 1, 4, 5, 2, 3)
-    matrices = patches.reshape(len(x), layer.groups, -1, rows * columns)
-    y = weight.reshape(layer.groups, kernels // layer.groups, -1) @ matrices
-    y = y.reshape(len(x), kernels, rows, columns)
+    weight = weight.reshape(layer.groups, kernels // layer.groups, -1)
+    bands = np.array_split(patches, min(rows, 1 + patches.size // _BAND_ELEMENTS), axis=4)
+    sums = [weight @ band.reshape(len(x), layer.groups, weight.shape[2], -1) for band in bands]
+    y = np.concatenate(sums, -1).reshape(len(x), kernels, rows, columns)
     return y if bias is None else y + _per_channel(bias, y)
 
 
@@ -134,7 +153,7 @@ def _gelu(_: Layer, x: Array) -> Array:
     return np.asarray(x * (1 + erf) / 2)
 
 
-def _crop(layer: Layer, x: Array) -> Array:
+def _slice(layer: Layer, x: Array) -> Array:
     ranges = zip(layer.attributes["starts"], layer.output.shape, strict=True)
     return x[tuple(slice(start, start + size) for start, size in ranges)]
 
@@ -164,6 +183,10 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
     "prelu": lambda _, x, slope: np.where(x < 0, x * slope, x),
     "clip": lambda layer, x: np.clip(x, layer.attributes["min"], layer.attributes["max"]),
     "sigmoid": lambda _, x: (1 + np.tanh(x / 2)) / 2,
+    "hard_sigmoid": lambda layer, x: np.clip(
+        x * layer.attributes["alpha"] + layer.attributes["beta"], 0, 1
+    ),
+    "hard_swish": lambda _, x: x * np.clip(x / 6 + 0.5, 0, 1),
     "tanh": lambda _, x: np.tanh(x),
     "abs": lambda _, x: np.abs(x),
     "softplus": lambda _, x: np.logaddexp(x, 0),
@@ -175,7 +198,7 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
     "lrn": _lrn,
     "softmax": _softmax,
     "concat": lambda layer, *parts: np.concatenate(parts, layer.attributes["axis"]),
-    "crop": _crop,
+    "slice": _slice,
     "transpose": lambda layer, x: x.transpose(layer.attributes["perm"]),
     "reshape": lambda layer, x, *_: x.reshape(layer.output.shape),
     "identity": lambda _, x: x,

@@ -59,7 +59,8 @@ class Tensor:
             raise InputError(
                 "the model has no values for this weight",
                 place=f"tensor {self.name!r}",
-                mend="give a model with its weights; for Caffe, name the caffemodel with --weights",
+                mend="give a model with its weights; a caffemodel goes in --weights, "
+                "and ONNX's external data beside the model",
             )
         return self.load().reshape(self.shape)
 
@@ -107,6 +108,8 @@ class Layer:
     - scale: x, scale (C,), optional bias (C,)
     - add, sub, mul, div, max, min: two or more operands, broadcast as in NumPy
     - relu, sigmoid, tanh; leaky_relu: `alpha`; prelu: x, slope; clip: `min`, `max`
+    - hard_sigmoid: `alpha`, `beta`; hard_swish
+    - slice: the box of the output's shape at `starts`. A strided one has `evaluate` instead
     - lrn: `size`, `alpha`, `beta`, `bias`, `within_channel`
     - concat, softmax: `axis`; transpose: `perm`; reshape, identity
 

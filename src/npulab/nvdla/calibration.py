@@ -20,6 +20,8 @@ _TABLE_STEPS = 127
 # Dropping these bits of a float32 leaves 32 bins in each octave.
 _BIN_SHIFT = 18
 _BINS = 1 << 31 - _BIN_SHIFT
+# Values from here on are masks or overflows, and are left to saturate.
+_LARGEST = 1e32
 _LINE = re.compile(r"(.+):\s*([0-9a-fA-F]{1,8})")
 
 
@@ -30,7 +32,8 @@ def measured_ranges(
     histograms: dict[str, Array] = {}
     for sample in samples:
         for name, values in evaluate(network, sample, keep_all=True).items():
-            magnitudes = np.abs(np.nan_to_num(np.asarray(values, np.float32))).ravel()
+            magnitudes = np.abs(np.asarray(values, np.float32)).ravel()
+            magnitudes = magnitudes[magnitudes < _LARGEST]
             counts = np.bincount(magnitudes.view(np.uint32) >> _BIN_SHIFT, minlength=_BINS)
             histograms[name] = histograms.get(name, 0) + counts
     return {name: _best_range(counts, steps) for name, counts in histograms.items()}

@@ -179,7 +179,10 @@ def _data_shape(layer: Any) -> Shape:
     )
     if memory.height:
         return 1, memory.channels, memory.height, memory.width
-    crop = transform.crop_size or layer.data_param.crop_size
+    if (dummy := layer.dummy_data_param).channels and dummy.height and dummy.width:
+        return 1, dummy.channels[0], dummy.height[0], dummy.width[0]
+    older = (layer.data_param, images, layer.window_data_param)
+    crop = transform.crop_size or max(each.crop_size for each in older)
     channels = 1 if transform.force_gray or not images.is_color else 3
     height, width = crop or images.new_height, crop or images.new_width
     return (1, channels, height, width) if height and width else ()

@@ -159,7 +159,7 @@ def _concat(net: Builder, layer: Any, *inputs: Tensor) -> Tensor:
 def _box(net: Builder, name: str, x: Tensor, starts: Sequence[int], shape: Sequence[int]) -> Tensor:
     if any(start + size > whole for start, size, whole in zip(starts, shape, x.shape, strict=True)):
         net.refuse(name, f"it reaches outside its input of shape {x.shape}")
-    return net.layer("crop", x, name=name, shape=shape, starts=tuple(starts))
+    return net.layer("slice", x, name=name, shape=shape, starts=tuple(starts))
 
 
 def _slice(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> list[Tensor]:
@@ -209,6 +209,13 @@ def _permute(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
     return net.transpose(x, order, name=layer.name)
 
 
+def _shuffle_channel(net: Builder, layer: Any, x: Tensor, *_: Tensor) -> Tensor:
+    groups = layer.shuffle_channel_param.group
+    split = net.reshape(x, (*x.shape[:1], groups, -1, *x.shape[2:]), name=f"{layer.name}.groups")
+    swapped = net.transpose(split, (0, 2, 1, *range(3, len(split.shape))), name=layer.name)
+    return net.reshape(swapped, x.shape, name=f"{layer.name}.channels")
+
+
 def _plain(op: str, settings: Callable[[Any], dict[str, Any]] = lambda _: {}) -> Rule:
     return lambda net, layer, x, *_: net.layer(op, x, name=layer.name, **settings(layer))
 
@@ -253,5 +260,6 @@ RULES: dict[str, Rule] = {
     "flatten": _flatten,
     "reshape": _reshape,
     "permute": _permute,
+    "shufflechannel": _shuffle_channel,
     "softmax": _softmax,
 }

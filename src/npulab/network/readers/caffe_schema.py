@@ -27,6 +27,7 @@ ENUMS = {
     "Region": ["ACROSS_CHANNELS", "WITHIN_CHANNEL"],
     "Variance": ["FAN_IN", "FAN_OUT", "AVERAGE"],
     "Backend": ["LEVELDB", "LMDB"],
+    "Norm": ["NONE", "L1", "L2"],
     "Share": ["STRICT", "PERMISSIVE"],
     "Normalization": ["FULL", "VALID", "BATCH_SIZE", "NONE"],
 }
@@ -63,18 +64,28 @@ _SETTINGS = {
     "flatten": "axis:1:int32=1 end_axis:2:int32=-1",
     "reshape": "shape:1:Shape axis:2:int32 num_axes:3:int32=-1",
     "permute": "order:1:uint32*",
-    "dropout": "dropout_ratio:1:float",
+    "shuffle_channel": "group:1:uint32=1",
+    "dropout": "dropout_ratio:1:float scale_train:2:bool",
     "input": "shape:1:Shape*",
-    "dummy_data": "data_filler:1:Filler* shape:6:Shape*",
+    "dummy_data": "data_filler:1:Filler* num:2:uint32* channels:3:uint32* height:4:uint32* "
+    "width:5:uint32* shape:6:Shape*",
     "memory_data": "batch_size:1:uint32 channels:2:uint32 height:3:uint32 width:4:uint32",
     "data": "source:1:string scale:2:float mean_file:3:string batch_size:4:uint32 "
     "crop_size:5:uint32 mirror:6:bool rand_skip:7:uint32 backend:8:Backend "
     "force_encoded_color:9:bool prefetch:10:uint32",
     "image_data": "source:1:string batch_size:4:uint32 rand_skip:7:uint32 shuffle:8:bool "
-    "new_height:9:uint32 new_width:10:uint32 is_color:11:bool=true root_folder:12:string",
+    "new_height:9:uint32 new_width:10:uint32 is_color:11:bool=true root_folder:12:string "
+    "scale:2:float mean_file:3:string crop_size:5:uint32 mirror:6:bool",
+    "window_data": "source:1:string scale:2:float mean_file:3:string batch_size:4:uint32 "
+    "crop_size:5:uint32 mirror:6:bool fg_threshold:7:float bg_threshold:8:float "
+    "fg_fraction:9:float context_pad:10:uint32 crop_mode:11:string cache_images:12:bool "
+    "root_folder:13:string",
     "hdf5_data": "source:1:string batch_size:2:uint32 shuffle:3:bool",
     "transform": "scale:1:float mirror:2:bool crop_size:3:uint32 mean_file:4:string "
     "mean_value:5:float* force_color:6:bool force_gray:7:bool",
+    "hinge_loss": "norm:1:Norm",
+    "contrastive_loss": "margin:1:float legacy_version:2:bool",
+    "infogain_loss": "source:1:string axis:2:int32",
     "accuracy": "top_k:1:uint32 axis:2:int32 ignore_label:3:int32",
     "loss": "ignore_label:1:int32 normalize:2:bool normalization:3:Normalization",
 }

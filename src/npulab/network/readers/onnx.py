@@ -25,6 +25,11 @@ from npulab.network.readers.onnx_layers import (
 MIN_OPSET = 7
 # Shape inference sees the values of constants up to this size: shapes, axes, scales and pads.
 _MAX_SHAPE_OPERAND = 64
+# The operands that hold an operator's weights.
+_WEIGHT_POSITIONS = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), (1, 2)),
+    "BatchNormalization": (1, 2, 3, 4),
+}
 _MEND = "export the model again"
 
 
@@ -69,6 +74,7 @@ class _Reader:
         self.producers: dict[str, Layer] = {}
 
     def read(self, shapes: Shapes | None) -> Network:
+        self.tensors |= _declared_weights(self.graph, shapes or {})
         inputs = self._inputs(shapes)
         layers: list[Layer] = []
         names: set[str] = set()
@@ -138,7 +144,7 @@ class _Reader:
 
     def _node(self, proto: onnx.NodeProto, name: str) -> list[Layer]:
         """The layers that a node becomes: none if its result is known without running."""
-        inputs = [self._tensor(each) if each else None for each in proto.input]
+        inputs = [self._tensor(each) if each else None for each in constants.operand_names(proto)]
         standard = proto.domain in ("", "ai.onnx")
         attributes = {a.name: helper.get_attribute_value(a) for a in proto.attribute}
         if standard and (
@@ -151,9 +157,7 @@ class _Reader:
         if attributes.get("ceil_mode"):
             outputs = [without_idle_windows(t, present[0], attributes) for t in outputs]
         evaluate = partial(constants.evaluate, proto.SerializeToString(), self.opsets)
-        # A subgraph reads tensors that the node does not list.
-        nested = any(isinstance(value, onnx.GraphProto) for value in attributes.values())
-        if all(t.constant for t in present) and not nested and "Random" not in proto.op_type:
+        if all(t.constant for t in present) and "Random" not in proto.op_type:
             self.tensors.update((t.name, t) for t in constants.folded(evaluate, present, outputs))
             return []
         self.tensors.update((tensor.name, tensor) for tensor in outputs)
@@ -211,6 +215,34 @@ class _Reader:
                 f"{proto.op_type} cannot take inputs of shapes {shapes}: {error}".splitlines()[0],
                 mend="check the model and any --shape",
             ) from error
+
+
+def _declared_weights(graph: onnx.GraphProto, shapes: Shapes) -> dict[str, Tensor]:
+    """A model exported without its weights lists them as inputs, after the real ones."""
+    stored = {tensor.name for tensor in graph.initializer}
+    inputs = [info for info in graph.input if info.name not in stored]
+    # Exporters pass a weight that several layers share through Identity.
+    sources = {n.output[0]: n.input[0] for n in graph.node if n.op_type == "Identity" and n.input}
+    weights = {
+        sources.get(name, name)
+        for node in graph.node
+        for position, name in enumerate(node.input)
+        if position in _WEIGHT_POSITIONS.get(node.op_type, ())
+    }
+    data = {
+        sources.get(n.input[0], n.input[0]) for n in graph.node if n.op_type in _WEIGHT_POSITIONS
+    }
+    declared: dict[str, Tensor] = {}
+    for info in (each for each in inputs[1:] if each.name not in shapes):
+        kind = info.type.tensor_type
+        shape = tuple(dimension.dim_value for dimension in kind.shape.dim)
+        # Where any weights are stored, a further input is one only if it is used as one.
+        follows = declared and not stored and info.name not in data
+        if (info.name in weights or follows) and kind.HasField("shape") and min((*shape, 1)) > 0:
+            declared[info.name] = Tensor(
+                info.name, shape, constants.dtype_name(kind.elem_type), True
+            )
+    return declared
 
 
 def _needed(layers: list[Layer], outputs: tuple[Tensor, ...]) -> tuple[Layer, ...]:

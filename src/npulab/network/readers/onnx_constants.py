@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from npulab.errors import InputError
 from npulab.files import inside
@@ -22,6 +22,11 @@ Evaluate = Callable[..., list[Array]]
 
 # Integers up to this size are shape arithmetic, whose long chains must not become deep recursion.
 _MAX_EAGER_ELEMENTS = 64
+# Results up to this size are kept, or one that is read twice would double the work at each step.
+_MAX_KEPT_ELEMENTS = 1 << 16
+# The reference implementation lacks the old forms of these, or gives them their new meaning.
+_UPGRADED = {"DequantizeLinear", "Hardmax", "LogSoftmax", "Resize", "Scatter", "Upsample"}
+_UPGRADED_OPSET = 19
 _NAMES = {"FLOAT": "float32", "DOUBLE": "float64"}
 
 
@@ -118,19 +123,36 @@ def known(
     return None
 
 
+def operand_names(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, then the tensors that its subgraphs read without its listing them."""
+    names = list(node.input)
+    for graph in (each.g for each in node.attribute if each.HasField("g")):
+        own = {"", *(each.name for each in graph.input), *(t.name for t in graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = (name for inner in graph.node for name in operand_names(inner))
+        names += dict.fromkeys(name for name in read if name not in own)
+    return names
+
+
 def evaluate(node: bytes, opsets: dict[str, int], *arrays: Array) -> list[Array]:
     """Run one serialised node with ONNX's reference implementation."""
     from onnx.reference import ReferenceEvaluator
 
     proto = onnx.NodeProto.FromString(node)
-    feeds = dict(zip(filter(None, proto.input), arrays, strict=True))
-    inputs, outputs = (
-        [helper.make_empty_tensor_value_info(name) for name in names if name]
-        for names in (feeds, proto.output)
+    feeds = dict(zip(filter(None, operand_names(proto)), map(np.asarray, arrays), strict=True))
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
+    model = helper.make_model(
+        helper.make_graph([proto], "node", inputs, outputs),
+        opset_imports=[helper.make_opsetid(*each) for each in opsets.items()],
     )
     try:
-        graph = helper.make_graph([proto], "node", inputs, outputs)
-        results = ReferenceEvaluator(graph, opsets=opsets).run(None, feeds)
+        if proto.op_type in _UPGRADED and opsets.get("", _UPGRADED_OPSET) < _UPGRADED_OPSET:
+            model = version_converter.convert_version(model, _UPGRADED_OPSET)
+        results = ReferenceEvaluator(model).run(None, feeds)
     except (RuntimeError, TypeError, ValueError, LookupError) as error:
         problem = f"operator {proto.op_type} cannot be evaluated: {error}".splitlines()[0]
         raise InputError(problem, mend="replace it with standard ONNX operators") from error
@@ -143,9 +165,11 @@ def folded(compute: Evaluate, inputs: Sequence[Tensor], outputs: Sequence[Tensor
         return [replace(tensor, constant=True) for tensor in outputs]
     results = []
     for index, tensor in enumerate(outputs):
-        load = partial(_fold, compute, inputs, index)
+        load: Callable[[], Array] = partial(_fold, compute, inputs, index)
         if tensor.dtype == "int64" and tensor.elements <= _MAX_EAGER_ELEMENTS:
             load = partial(np.asarray, load())
+        elif tensor.elements <= _MAX_KEPT_ELEMENTS:
+            load = cache(load)
         results.append(replace(tensor, constant=True, load=load))
     return results
 

@@ -57,8 +57,10 @@ def translate(node: Node) -> list[Layer]:
     attributes: dict[str, Any] = {"evaluate": node.evaluate}
     if node.kind == "Pad":
         attributes["zero_pads"] = _zero_pads(node)
+    if node.kind in ("Resize", "Upsample"):
+        attributes["repeats"] = _repeats(node)
     macs = _other_macs(node)
-    op = f"onnx_{op}" if rule else op
+    op = f"onnx_{op}" if rule and node.kind not in _KEEP_NAME else op
     notes = {"macs": macs} if macs else {}
     return [Layer(node.name, op, node.inputs, tuple(node.outputs), Window(), 1, attributes, notes)]
 
@@ -85,9 +87,47 @@ def _zero_pads(node: Node) -> tuple[int, ...] | None:
     pads, value = node.get("pads", position=1), node.get("value", 0, position=2)
     if node.get("mode", b"constant") != b"constant" or value not in (0, [0]) or not pads:
         return None
-    if len(node.operands) > 3 or len(pads) != 8 or any(pads[:2] + pads[4:6]) or min(pads) < 0:
+    axes = node.get("axes", range(4), position=3)
+    if len(node.inputs[0].shape) != 4 or axes is None or min(pads) < 0:
         return None
-    return (*pads[2:4], *pads[6:8])
+    sides = np.zeros((2, 4), int)
+    sides[:, list(axes)] = np.reshape(pads, (2, -1))
+    return None if sides[:, :2].any() else tuple(sides[:, 2:].ravel().tolist())
+
+
+def _repeats(node: Node) -> tuple[int, ...] | None:
+    """How often down and across, if this Resize only repeats each pixel of an image."""
+    x, y = node.inputs[0].shape, node.outputs[0].shape
+    if len(x) != 4 or x[:2] != y[:2] or not all(x) or node.get("mode", b"nearest") != b"nearest":
+        return None
+    scales = node.get("scales", position=1 if node.opset < 11 else 2) or ()
+    origin = node.get("coordinate_transformation_mode", b"half_pixel")
+    rounding = node.get("nearest_mode", b"round_prefer_floor")
+    centred = origin in (b"half_pixel", b"pytorch_half_pixel") and rounding.startswith(b"round")
+    floors = node.opset < 11 or centred or (origin, rounding) == (b"asymmetric", b"floor")
+    whole = not (y[2] % x[2] or y[3] % x[3] or any(scale % 1 for scale in scales))
+    return (y[2] // x[2], y[3] // x[3]) if floors and whole else None
+
+
+def _unpadded(node: Node, layer: Layer) -> Layer:
+    """The layer with the zeros of a Pad before it as its own padding."""
+    before = node.producers.get(layer.input.name)
+    if not before or not (zeros := before.attributes.get("zero_pads")):
+        return layer
+    top, left, bottom, right = map(sum, zip(zeros, layer.window.pads, strict=True))
+    window, attributes = replace(layer.window, pads=(top, left, bottom, right)), layer.attributes
+    if layer.op == "avg_pool":
+        if any(layer.window.pads) and not attributes["count_pads"]:
+            return layer
+        attributes = {"count_pads": True}
+    elif layer.op == "max_pool":
+        # A zero changes no maximum of a ReLU's outputs, if each window sees one of those.
+        source = node.producers.get(before.input.name)
+        blind = max(window.pads) >= min(window.kernel) or max(window.dilation) > 1
+        if not source or source.op != "relu" or blind or node.get("ceil_mode"):
+            return layer
+    inputs = (before.input, *layer.inputs[1:])
+    return replace(layer, inputs=inputs, window=window, attributes=attributes)
 
 
 def without_idle_windows(output: Tensor, x: Tensor, attributes: Mapping[str, Any]) -> Tensor:
@@ -153,11 +193,8 @@ def _convolution(op: str, node: Node) -> Layers:
     if depth != x.shape[1] or weight.shape[0] % groups:
         problem = f"weights of shape {weight.shape} do not suit an input of shape {x.shape}"
         raise InputError(problem, mend="check the model and any --shape")
-    before = node.producers.get(x.name)
-    if op == "conv" and before and (zeros := before.attributes.get("zero_pads")):
-        top, left, bottom, right = map(sum, zip(zeros, window.pads, strict=True))
-        x, window = before.input, replace(window, pads=(top, left, bottom, right))
-    return _windowed(replace(node.layer(op, x, weight, *bias), window=window, groups=groups))
+    layer = replace(node.layer(op, x, weight, *bias), window=window, groups=groups)
+    return _windowed(_unpadded(node, layer) if op == "conv" else layer)
 
 
 def _pool(op: str, node: Node) -> Layers:
@@ -166,7 +203,7 @@ def _pool(op: str, node: Node) -> Layers:
         return None
     window = _window(node, node.get("kernel_shape", x.shape[2:]))
     layer = node.layer(op, count_pads=bool(node.get("count_include_pad", 0)))
-    return _windowed(replace(layer, window=window))
+    return _windowed(_unpadded(node, replace(layer, window=window)))
 
 
 def _reduce(op: str, node: Node) -> Layers:
@@ -282,9 +319,41 @@ def _concat(node: Node) -> list[Layer]:
     return [node.layer("concat", *node.inputs, axis=axis)]
 
 
+def _cast(node: Node) -> Layers:
+    """Between the usual floats a cast changes nothing, since the chip sets the precision."""
+    types = {node.inputs[0].dtype, node.outputs[0].dtype}
+    same = len(types) == 1 or types == {"float16", "float32"}
+    return [node.layer("identity")] if same else None
+
+
+def _slice(node: Node) -> Layers:
+    shape, firsts = node.inputs[0].shape, node.get("starts", position=1)
+    axes = node.get("axes", range(len(firsts or ())), position=3)
+    if firsts is None or axes is None or set(node.get("steps", [1], position=4) or ()) != {1}:
+        return None
+    starts = [0] * len(shape)
+    for axis, first in zip(axes, firsts, strict=True):
+        starts[axis] = slice(first, None).indices(shape[axis])[0]
+    return [node.layer("slice", starts=tuple(starts))]
+
+
+def _split(node: Node) -> list[Layer]:
+    x, axis = node.inputs[0], node.get("axis", 0)
+    starts, layers = [0] * len(x.shape), []
+    for index, part in enumerate(node.outputs):
+        name = f"{node.name}.{index}" if index else node.name
+        layers.append(Layer(name, "slice", (x,), (part,), attributes={"starts": tuple(starts)}))
+        starts[axis] += part.shape[axis]
+    return layers
+
+
+def _hard_sigmoid(node: Node) -> list[Layer]:
+    return [node.layer("hard_sigmoid", alpha=node.get("alpha", 0.2), beta=node.get("beta", 0.5))]
+
+
 _ELEMENTWISE = {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div"}
 _ELEMENTWISE |= {"Max": "max", "Min": "min"}
-_UNARY = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh"}
+_UNARY = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "HardSwish": "hard_swish"}
 _UNARY |= dict.fromkeys(("Identity", "Dropout"), "identity")
 _UNARY |= dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), "reshape")
 
@@ -309,7 +378,13 @@ _RULES: dict[str, Callable[[Node], Layers]] = {
     "Softmax": _softmax,
     "Transpose": _transpose,
     "Concat": _concat,
+    "Cast": _cast,
+    "Slice": _slice,
+    "Split": _split,
+    "HardSigmoid": _hard_sigmoid,
 }
+# Where their rules do not apply, these still do what their names say.
+_KEEP_NAME = ("Cast", "Slice")
 
 # Operators whose output shape does not depend on their constants' values, so none is loaded.
 OWN_SHAPE_RULES = frozenset(

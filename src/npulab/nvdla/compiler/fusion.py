@@ -37,6 +37,8 @@ class Fuser:
 
     def _operand(self, layer: Layer, other: Tensor, dims: Dims, fusing: bool) -> Cube:
         values, shape = self.values, layer.output.shape
+        if layer.op == "prelu" and self.target.format.is_integer:
+            raise UnsupportedError("in integers, a slope is one constant for each channel")
         if other.constant:
             return self._constant(layer, other, dims)
         if other.elements != layer.output.elements:

@@ -12,13 +12,14 @@ from npulab.nvdla.compiler.cubes import Cube, Dims, merge_samples
 from npulab.nvdla.compiler.folding import best_folding
 from npulab.nvdla.compiler.fusion import Fused, Fuser
 from npulab.nvdla.compiler.jobs import Job
+from npulab.nvdla.compiler.moves import Mover
 from npulab.nvdla.compiler.passes import Convolution, Passes
-from npulab.nvdla.compiler.pointwise import FUNCTIONS, POINTWISE, Chain, Constant, Step
+from npulab.nvdla.compiler.pointwise import FUNCTIONS, POINTWISE, Chain, Constant, Step, swish_gate
 from npulab.nvdla.compiler.pooling import Pool, pool_passes
 from npulab.nvdla.compiler.tables import function_lookup, lrn_lookup
 from npulab.nvdla.compiler.target import MAX_CHANNELS, Target, UnsupportedError
 from npulab.nvdla.compiler.tiling import Problem, best_depth, best_tiling
-from npulab.nvdla.compiler.values import Fetch, Values, joins_channels
+from npulab.nvdla.compiler.values import Fetch, Values
 from npulab.nvdla.layout import ceil_div
 
 # A partial sum can be larger than the whole, where the parts cancel.
@@ -39,6 +40,7 @@ class Lowering:
         self.values = Values(network, target.format, batch, ranges)
         self.passes = Passes(target, with_values, self.values.steps.append)
         self.fuser = Fuser(self.values, target, with_values)
+        self.mover = Mover(self.values, self.passes, self._product)
         self._taken: set[int] = set()
         self._rules: dict[str, Callable[[Layer], None]] = {
             **dict.fromkeys(POINTWISE, self._pointwise),
@@ -48,7 +50,10 @@ class Lowering:
             "conv_transpose": self._conv_transpose,
             "fc": self._fc,
             "lrn": self._lrn,
-            "concat": self._concat,
+            "concat": self.mover.concat,
+            "slice": self.mover.slice,
+            **dict.fromkeys(("resize", "upsample"), self.mover.repeat),
+            "transpose": self.mover.shuffle,
         }
 
     def run(self) -> Values:
@@ -83,7 +88,8 @@ class Lowering:
             lacking = "product of two computed matrices" if layer.op == "matmul" else layer.op
             raise UnsupportedError(f"NVDLA has no {lacking}")
         if layer.op not in VIEWS:
-            if not layer.activations or not all(t.elements for t in (*layer.inputs, layer.output)):
+            tensors = (*layer.activations, layer.output)
+            if not layer.activations or not all(t.elements for t in tensors):
                 raise UnsupportedError("it has no computed input, or an empty one")
             if any(t.dtype in ("bool", "int32", "int64") for t in layer.activations):
                 raise UnsupportedError("it works on indices, which must stay exact")
@@ -232,27 +238,8 @@ class Lowering:
             last = fused.chain.then(Step("add", sums[-1])) if sums else fused.chain
             self._accumulate(parts, last, None, [*sums, plane])
         if stride > 1:
-            self._interleave(layer, planes, result, fused.tensor)
+            self.mover.interleave(layer, planes, result, fused.tensor)
         self._finish(fused, result)
-
-    def _interleave(self, layer: Layer, planes: list[Cube], result: Cube, tensor: Tensor) -> None:
-        """Copy each plane's pixels, as lines one pixel wide, to every nth column of `result`."""
-        samples, channels, height, width = planes[0].dims
-        atom, copy = result.format.atom_bytes, Chain(False, layers=(layer.name,))
-        wide = result
-        if result.width != width * len(planes):
-            wide = self.values.scratch(
-                tensor, "wide", (samples, channels, height, width * len(planes))
-            )
-        for column, plane in enumerate(planes):
-            pixels = plane._replace(height=height * width, width=1, line_stride=atom, origin=None)
-            spread = wide.part(columns=range(column, column + 1))
-            spread = spread._replace(
-                height=pixels.height, line_stride=len(planes) * atom, origin=None
-            )
-            self.passes.stream(pixels, copy, None, spread)
-        if wide is not result:
-            self.passes.stream(wide.part(columns=range(result.width)), copy, None, result)
 
     def _pointwise(self, layer: Layer) -> None:
         values = self.values
@@ -262,9 +249,16 @@ class Lowering:
         dims = values.dims(main)
         if layer.op in ("batch_norm", "scale") and len(main.shape) > 2:
             dims = _by_channel(main, values.batch)
-        steps = self.fuser.steps(layer, main, dims, fusing=False)
+        swish = layer.op == "hard_swish"
+        steps = [] if swish else self.fuser.steps(layer, main, dims, fusing=False)
         source = values.on_device(main, dims)
         as_row = source.is_pixel and not source.has_adjacent_surfaces
+        if swish:
+            gate = values.scratch(layer.output, "gate", dims, as_row=as_row)
+            gate.storage.scale = 1 / self.target.format.largest if values.scales else 1
+            gating = replace(swish_gate(self.target), layers=(layer.name,))
+            self.passes.stream(source, gating, None, gate)
+            steps = [Step("mul", gate)]
         if layer.op in FUNCTIONS and not self.target.nvdla.sdp_ew_throughput:
             result = values.allocate(layer.output, dims, as_row=as_row)
             lookup = function_lookup(layer.op, source.storage.scale, self.target.format)
@@ -275,8 +269,10 @@ class Lowering:
         for index, step in enumerate(steps):
             if chain.then(step).slots(self.target) is None:
                 middle = values.scratch(layer.output, f"step{index}", dims, as_row=as_row)
-                middle.storage.scale = max(middle.storage.scale, source.storage.scale)
-                middle.storage.scale *= _PARTIAL_SUM_HEADROOM if values.scales else 1
+                # What only a clip follows may saturate.
+                if values.scales and layer.op not in ("clip", "hard_sigmoid"):
+                    widest = max(middle.storage.scale, source.storage.scale)
+                    middle.storage.scale = widest * _PARTIAL_SUM_HEADROOM
                 self.passes.stream(source, chain, None, middle)
                 source, chain = middle, Chain(False, layers=(layer.name,))
             chain = chain.then(step)
@@ -304,7 +300,7 @@ class Lowering:
             return
         # Every surface reads the same factors.
         one = (1, self.target.format.lanes, *dims[2:])
-        load = (lambda: np.broadcast_to(correction, one)) if self.with_values else None
+        load = (lambda: np.broadcast_to(np.outer(*correction), one)) if self.with_values else None
         factors = values.constant(f"{layer.name}.divisors", one, load)
         factors = factors._replace(
             samples=dims[0], channels=dims[1], sample_stride=0, surface_stride=0, origin=None
@@ -328,31 +324,6 @@ class Lowering:
         lookup = lrn_lookup(size, alpha, beta, bias, source.storage.scale, self.target.format)
         self.passes.look_up(layer.name, source, lookup, size, result)
         self.values.written(layer.output, result)
-
-    def _concat(self, layer: Layer) -> None:
-        """Inputs that were not written in place are copied, and gaps between them closed."""
-        values, axis = self.values, layer.attributes.get("axis")
-        dims, chain = values.natural_dims(layer.output), Chain(False, layers=(layer.name,))
-        spatial = len(layer.output.shape) == 4 and axis in (2, 3)
-        if layer.constants or not (spatial or joins_channels(layer)):
-            raise UnsupportedError("NVDLA joins only computed images, and never along the batch")
-        joined = values.allocate(layer.output, dims) if spatial else values.joined(layer)
-        starts, channels, position = values.channel_starts(layer), list[int](), 0
-        for tensor, start in zip(layer.inputs, starts, strict=False):
-            source = values.on_device(tensor, values.natural_dims(tensor))
-            if spatial:
-                run = range(position, position := position + tensor.shape[axis or 0])
-                place = joined.part(rows=run) if axis == 2 else joined.part(columns=run)
-            else:
-                channels += range(start, start + source.channels)
-                place = joined.part(channels=range(start, start + source.channels))
-            if source != place:
-                self.passes.stream(source, chain, None, place)
-        if joined.dims == dims:
-            values.written(layer.output, joined)
-        else:
-            start_of_pass = Fused(replace(chain, after_conv=True), layer.output, dims)
-            self._product(products.selection(joined, channels), start_of_pass)
 
 
 def _by_channel(tensor: Tensor, batch: int) -> Dims:

@@ -16,6 +16,7 @@ from npulab.nvdla.layout import Array
 
 FUNCTIONS = ("sigmoid", "tanh")
 POINTWISE = ELEMENTWISE | {"batch_norm", "scale", "relu", "leaky_relu", "prelu", "clip", *FUNCTIONS}
+POINTWISE |= {"hard_sigmoid", "hard_swish"}
 
 # SDP's units, in the order in which data passes them.
 _SLOTS = [(stage, unit) for stage in ("bs", "bn") for unit in ("alu", "mul", "relu")]
@@ -161,6 +162,18 @@ def _clip(low: float, high: float) -> list[Step]:
     return floor + [Step("min", Constant.scalar(high))] * (not isinf(high))
 
 
+def hard_sigmoid(alpha: float, beta: float) -> list[Step]:
+    return [Step("mul", Constant.scalar(alpha)), Step("add", Constant.scalar(beta)), *_clip(0, 1)]
+
+
+def swish_gate(target: Target) -> Chain:
+    """The factor of a hard swish, in one pass. Integers must be stored with a range of 1."""
+    multiply, add, relu, _ = hard_sigmoid(1 / 6, 0.5)
+    if target.format.is_integer:  # the output converter saturates, which does the upper clip
+        return Chain(False).then(multiply).then(add).then(relu)
+    return Chain(False, steps=(Step("min", Constant.scalar(3)), multiply, add, relu))
+
+
 def layer_steps(
     layer: Layer, main: Tensor, dims: Dims, cube_of: Callable[[Tensor], Cube]
 ) -> list[Step]:
@@ -175,6 +188,10 @@ def layer_steps(
         return [Step("prelu", Constant.scalar(layer.attributes.get("alpha", 0.01)))]
     if layer.op == "clip":
         return _clip(layer.attributes["min"], layer.attributes["max"])
+    if layer.op == "hard_sigmoid":
+        return hard_sigmoid(layer.attributes["alpha"], layer.attributes["beta"])
+    if layer.op == "hard_swish":
+        raise UnsupportedError("it reads its input twice")
     position = layer.inputs.index(main)
     if position and layer.op not in ("add", "sub", "mul", "max", "min"):
         raise UnsupportedError("it needs its first input to be the computed one")

@@ -68,8 +68,8 @@ def _counts(axis: Axis, counted: range) -> Array:
     return np.asarray(stops - np.maximum(starts, counted.start))
 
 
-def pool_passes(layer: Layer) -> tuple[list[Pool], Array | None]:
-    """The passes and, if an average's divisor varies, the factor that each pixel still needs."""
+def pool_passes(layer: Layer) -> tuple[list[Pool], list[Array] | None]:
+    """The passes and, if an average's divisor varies, the factors that each axis still needs."""
     average, pads = layer.op == "avg_pool", layer.window.pads
     passes, factors, corrections = [], [], []
     for index, axis in enumerate(window_axes(layer.window, layer.input.shape, layer.output.shape)):
@@ -87,5 +87,4 @@ def pool_passes(layer: Layer) -> tuple[list[Pool], Array | None]:
         Pool(layer.name, average, rows, columns, (down, across) if average else (1.0, 1.0))
         for rows, columns, down, across in zip(*passes, *factors, strict=True)
     ]
-    correction = np.outer(*corrections)
-    return pools, correction if average and correction.max() > 1 else None
+    return pools, corrections if average and max(map(np.max, corrections)) > 1 else None

@@ -70,6 +70,14 @@ def selection(source: Cube, channels: list[int]) -> Convolution:
     return Convolution(source, problem, lambda: np.ones((len(channels), 1, 1, 1)), 0)
 
 
+def shuffle(source: Cube, groups: int) -> Convolution:
+    """A copy that takes one channel from each group in turn."""
+    rows, columns = Axis(source.height, source.height), Axis(source.width, source.width)
+    order = np.arange(count := source.channels).reshape(groups, -1).T.reshape(-1, 1, 1, 1)
+    problem = Problem(rows, columns, count, count)
+    return Convolution(source, problem, lambda: order == np.arange(count)[:, None, None], 0)
+
+
 def fitting(conv: Convolution, target: Target) -> tuple[Convolution, int]:
     """The convolution, and how many of a kernel's channels one pass should take.
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
+from npulab.errors import InputError
 from npulab.nvdla.compiler.cubes import Cube, Storage
 from npulab.nvdla.compiler.jobs import Address, Job
 from npulab.nvdla.compiler.tables import Lookup
@@ -112,7 +113,8 @@ class Scheduler:
         for name, value in values.items():
             offset, mask, shift = fields[name]
             if (value << shift) & ~mask:
-                raise OverflowError(f"{value} does not fit {unit}.{name}")
+                problem = f"{value:,} does not fit the register field {unit}.{name}"
+                raise InputError(problem, mend="use a smaller input")
             words[offset] = words.get(offset, 0) | value << shift
         for offset, word in words.items():
             if self._written.get((offset, group)) != word or offset in self._always:

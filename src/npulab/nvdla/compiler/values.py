@@ -35,7 +35,7 @@ def shared_scales(network: Network, ranges: Mapping[str, float], form: Format) -
     """Each tensor's scale. PDP and shared buffers cannot rescale, so such tensors have one."""
     groups = {name: [name] for name in network.tensors}
     for layer in network.layers:
-        if layer.op in POOLS | VIEWS | {"concat"}:
+        if layer.op in POOLS | VIEWS | {"concat"} or is_run_of_surfaces(layer, form):
             for tensor in layer.activations:
                 small, large = sorted((groups[tensor.name], groups[layer.output.name]), key=len)
                 if small is not large:
@@ -179,6 +179,15 @@ class Values:
         self._on_host.update(tensor.name for tensor in layer.outputs)
         if reason:
             self.host_layers[layer.name] = reason
+
+
+def is_run_of_surfaces(layer: Layer, form: Format) -> bool:
+    """Whether this is a slice that can be read where its input lies."""
+    starts = layer.attributes.get("starts", ())
+    if layer.op != "slice" or len(starts) != 4 or starts[1] % form.lanes:
+        return False
+    whole, part = layer.input.shape, layer.output.shape
+    return (whole[0], *whole[2:]) == (part[0], *part[2:])
 
 
 def joins_channels(concat: Layer) -> bool:

@@ -1,5 +1,6 @@
 """Register traces: their file formats, and the operations that they program."""
 
+import re
 from pathlib import Path
 
 from npulab.errors import InputError
@@ -32,6 +33,7 @@ __all__ = [
     "read_prefetch_list",
     "read_trace",
     "register_map",
+    "stage_folders",
     "txn_text",
 ]
 
@@ -45,6 +47,19 @@ def find_trace(source: StrPath) -> Path | None:
         return path if path.suffix.lower() in _READERS else None
     candidates = [*sorted(path.glob("*.cfg")), path / "input.txn", path / "trace.bin"]
     return next((file for file in candidates if file.is_file()), None)
+
+
+def stage_folders(folder: StrPath) -> list[Path]:
+    """Its `stage_1`, `stage_2`, ... in order. Raises InputError if it has none."""
+    found = ((re.fullmatch(r"stage_?(\d+)", p.name, re.I), p) for p in Path(folder).iterdir())
+    stages = sorted((int(match[1]), path) for match, path in found if match and path.is_dir())
+    if not stages:
+        raise InputError(
+            "this folder holds neither a trace nor stage_1, stage_2, ... folders",
+            path=folder,
+            mend="give a model, a trace, or a folder that `compile` wrote",
+        )
+    return [path for _, path in stages]
 
 
 def read_trace(source: StrPath, registers: str = "full") -> Trace:
