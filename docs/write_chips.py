@@ -18,7 +18,8 @@ A chip is a preset, a TOML file, a MAESTRO hardware `.m` file or an MNSIM `.ini`
 only what differs from the defaults below or, with `base = "PRESET"`, from that preset. Its tables
 choose the engine: `[nvdla]` (also assumed if there is none), `[dataflow]`, `[crossbar]`, or the
 last two together. `--set TABLE.KEY=VALUE` changes one key, and the value `unset` clears an optional
-one. Sizes may be written `512KiB` or `2MB`; both are powers of two.
+one. Sizes may be written `512KiB` or `2MB`; both are powers of two. A mapping file that a
+chip file names is looked for beside it.
 
 ```toml
 base = "nvdla-full"

@@ -68,3 +68,13 @@ def test_an_empty_chip_file_is_not_the_default_chip(tmp_path):
     (tmp_path / "chip.toml").touch()
     with pytest.raises(InputError, match="sets no key"):
         load_chip(tmp_path / "chip.toml")
+
+
+def test_a_mapping_file_is_found_beside_its_chip_and_after_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "design").mkdir()
+    (folder / "chip.toml").write_text('[dataflow]\nmapping = "own.m"\n')
+    chip = load_chip("design/chip.toml")
+    assert chip.dataflow.mapping == "design/own.m"
+    (folder / "copy.toml").write_text(chip_to_toml(chip))
+    assert load_chip("design/copy.toml").dataflow.mapping == str(folder / "own.m")

@@ -55,7 +55,7 @@ def _listed(source: Input | Sequence[Input]) -> list[Input]:
     return sources
 
 
-def _default_chip(source: Input) -> Chip:
+def default_chip(source: Input) -> Chip:
     """nvdla-full, unless `source` is a trace for an NVDLA of another size."""
     first, usual = _stage_folders(source)[0], load_chip()
     if isinstance(first, Network | Trace) or not (trace := find_trace(first)):
@@ -149,7 +149,7 @@ def run(
     Raises InputError for a bad input or chip.
     """
     sources = _listed(source)
-    resolved = load_chip(chip or _default_chip(sources[0]), overrides)
+    resolved = load_chip(chip or default_chip(sources[0]), overrides)
     if advise and resolved.engine != "nvdla":
         raise InputError("advice is for NVDLA chips", place="--advise", mend="try `npulab sweep`")
     subject = read_subject(

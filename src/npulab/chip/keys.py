@@ -5,6 +5,7 @@ import math
 import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -176,3 +177,11 @@ def chip_from_dict(
         return override(start, tables)
     except InputError as error:
         raise error.within(path) from error
+
+
+def anchored(chip: Chip, folder: Path) -> Chip:
+    """`chip`, with a mapping file that it names looked for in `folder`."""
+    mapping = chip.dataflow.mapping if chip.dataflow else None
+    if not (mapping and mapping.lower().endswith(".m")):
+        return chip
+    return override(chip, {"dataflow.mapping": str(folder / mapping)})

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from npulab.chip.chip import Chip
-from npulab.chip.keys import chip_from_dict, override
+from npulab.chip.keys import anchored, chip_from_dict, override
 from npulab.errors import InputError, suggest
 from npulab.files import StrPath, read_text
 
@@ -58,13 +58,14 @@ def _from_file(path: Path) -> Chip:
         raise InputError("sets no key", path=path, mend="start from `npulab chips NAME --out FILE`")
     base = tables.pop("base", None)
     try:
-        return chip_from_dict(
+        chip = chip_from_dict(
             {"name": path.stem, "description": "", **tables},
             base=None if base is None else _preset(str(base).lower()),
         )
     except InputError as error:
         place = _line_of(error, path)
         raise InputError(error.problem, path=path, place=place, mend=error.mend) from error
+    return anchored(chip, path.parent)
 
 
 @functools.cache

@@ -2,10 +2,11 @@
 
 import itertools
 import json
+from pathlib import Path
 from typing import Any
 
 from npulab.chip.chip import Chip
-from npulab.chip.keys import Parameter, flatten, parameters, section_help
+from npulab.chip.keys import Parameter, anchored, flatten, parameters, section_help
 
 
 def toml_value(parameter: Parameter, value: Any) -> str:
@@ -23,7 +24,7 @@ def describe(parameter: Parameter) -> str:
 
 def chip_to_toml(chip: Chip) -> str:
     """Every key of the chip. Loading the text gives the same chip."""
-    values = flatten(chip)
+    values = flatten(anchored(chip, Path.cwd()))
     order = ["", *section_help()]
     declared = sorted((parameters()[key] for key in values), key=lambda p: order.index(p.section))
     lines = []
