@@ -217,3 +217,16 @@ def test_a_slow_rank_shows_though_a_peer_captured_fewer_steps(shapes):
     tasks = steps.with_columns(pl.lit(text, pl.String).alias(key) for key, text in work.items())
     found = kinds(Timeline(tick_ns=1, tasks=tasks, steps=steps))
     assert [each for each in found if each[0] == "slow_rank"] == [("slow_rank", 0)]
+
+
+def test_sweeps_compare_by_their_best_points_and_keep_their_names_apart(tmp_path):
+    places = [tmp_path / name / "out" for name in ("before", "after")]
+    sweeps = [
+        npulab.sweep("lenet", chip="dataflow", axes={"dataflow.pes": [pes]}, out=place)
+        for pes, place in zip((16, 256), places, strict=True)
+    ]
+    compared = npulab.compare(*places)
+    assert compared.summary["a"] != compared.summary["b"]
+    assert compared.totals.filter(figure="latency_ns").select("a", "b").row(0) == tuple(
+        each.summary["best"]["latency_ns"] for each in sweeps
+    )

@@ -186,3 +186,10 @@ def test_a_type_taken_from_a_name_keeps_its_version(tmp_path):
     (tmp_path / "kernel_details.csv").write_text(f"Name,Start Time(us),Duration(us)\n{rows}")
     kinds = set(npulab.profile(tmp_path).operators["kind"])
     assert kinds == {"MatMulV2", "Conv2D", "ConcatV2", "Cast"}
+
+
+def test_a_gzipped_device_note_still_gives_the_rank(tmp_path):
+    device = Export(tmp_path).write().folder.with_name("device_1")
+    device.mkdir()
+    (device / "info.json.1.gz").write_bytes(gzip.compress(b'{"rank_id": 9}'))
+    assert npulab.profile(tmp_path).summary["ranks"][0]["rank"] == 9

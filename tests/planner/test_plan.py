@@ -270,3 +270,9 @@ def test_the_map_of_a_cautious_plan_has_the_lifetimes_that_were_planned(tmp_path
     given.write_text(json.dumps({"schema_version": 1, "segments": [{"allocations": rows}]}))
     result = npulab.plan(given)
     assert result.timeline.allocations["end"].to_list() == [3, 3, 6]
+
+
+def test_too_many_rows_are_refused_before_they_are_parsed(tmp_path):
+    (tmp_path / "many.csv").write_text("id,lower,upper,size\n" + '"\n' * 2_000_001)
+    with pytest.raises(npulab.InputError, match="more rows than the limit of 2,000,000"):
+        npulab.plan(tmp_path / "many.csv")

@@ -154,3 +154,8 @@ def test_view_opens_a_browser_unless_it_has_a_place_to_write(cli, tmp_path, monk
     assert b"attention_grad" in (tmp_path / "t.pftrace").read_bytes()
     page = Path(cli("view", saved, "--json").json["page"])
     assert opened == [page.as_uri()] and html.escape("Profile of capture") in page.read_text()
+
+
+def test_a_file_without_a_page_is_refused(cli):
+    done = cli("view", EXAMPLES / "small_mora.csv")
+    assert done.status == 2 and "this kind of file has no page" in done.err

@@ -14,6 +14,7 @@ _KINDS = {
     r"^avgpool": "avgpool",
     r"^(batchnorm|bninfer)": "batchnorm",
 }
+_NUMBERING = ("point", "sweep_id")
 
 
 def work(result: ResultData) -> pl.DataFrame | None:
@@ -34,16 +35,20 @@ def work(result: ResultData) -> pl.DataFrame | None:
 
 
 def figures(result: ResultData) -> dict[str, float]:
-    """The headline numbers. A capture's `latency_ns` is its mean step."""
+    """The headline numbers. A capture's `latency_ns` is its mean step.
+
+    A sweep or an exploration stands for its best point.
+    """
     if result.kind == "profile":
         means = result.steps.select(pl.col("^.*_ns$").mean()).rename({"duration_ns": "latency_ns"})
         return {
             name: value for name, value in means.row(0, named=True).items() if value is not None
         }
+    best = result.summary.get("best") or {}
     return {
         name: value
-        for name, value in result.summary.items()
-        if isinstance(value, int | float) and not isinstance(value, bool)
+        for name, value in (best | result.summary).items()
+        if isinstance(value, int | float) and not isinstance(value, bool) and name not in _NUMBERING
     }
 
 

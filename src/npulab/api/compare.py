@@ -37,9 +37,12 @@ def compare(
         rows, schema={"figure": pl.String, "a": pl.Float64, "b": pl.Float64}, orient="row"
     )
     tables = {"totals": totals.with_columns(ratio=pl.col("b") / pl.col("a").replace(0, None))}
+    labels = _label(a, first), _label(b, second)
+    if labels[0] == labels[1] and not isinstance(a, ResultData) and not isinstance(b, ResultData):
+        labels = str(a), str(b)
     summary: dict[str, Any] = {
-        "a": _label(a, first),
-        "b": _label(b, second),
+        "a": labels[0],
+        "b": labels[1],
         "totals": tables["totals"].to_dicts(),
         "by": None,
         "changes": [],

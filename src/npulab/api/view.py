@@ -27,6 +27,9 @@ def view(path: StrPath, *, out: StrPath | None = None, open_browser: bool | None
     source = Path(path)
     if not source.exists():
         raise InputError("there is no such file or folder", path=source, mend="check the path")
+    if source.is_file() and source.suffix.lower() != ".json":
+        mend = "give a saved result or a *.tracealloc.json; `npulab plan --out DIR` saves a plan"
+        raise InputError("this kind of file has no page", path=source, mend=mend)
     result = read_result(source) if source.is_dir() or source.name == "result.json" else None
     page = render_report(result) if result else render_tracealloc(source)
     data: str | bytes = page

@@ -199,8 +199,8 @@ def _msprof(folder: Path) -> Iterator[Source]:
         if not _WORK & files.keys() and len(devices) <= 1:
             files = _by_kind(_listing(folder), notes)
         if _WORK & files.keys():
-            info = device / f"info.json.{number}"
-            rank = _rank_in(info, notes) if info.is_file() else None
+            infos = (device / f"info.json.{number}{ending}" for ending in ("", ".gz"))
+            rank = next((_rank_in(info, notes) for info in infos if info.is_file()), None)
             if rank is None and len(framework) == 1 and len(devices) <= 1:
                 (rank,) = framework
             if memory := framework.get(number if rank is None else rank):

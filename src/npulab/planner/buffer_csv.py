@@ -9,7 +9,7 @@ from itertools import pairwise
 import polars as pl
 
 from npulab.errors import InputError
-from npulab.files import StrPath
+from npulab.files import MAX_TEXT_BYTES, StrPath, read_bytes
 from npulab.planner.buffers import MAX_BUFFERS, MAX_BYTES, MAX_TIME, Buffer, Gap
 from npulab.tabular import read_table
 
@@ -34,17 +34,17 @@ class Request:
 
 def read_buffer_csv(path: StrPath) -> dict[str, Request]:
     """Each segment's buffers. Raises InputError naming the line and column of a bad value."""
+    if read_bytes(path, limit=MAX_TEXT_BYTES).count(b"\n") > MAX_BUFFERS + 1:
+        raise InputError(
+            f"there are more rows than the limit of {MAX_BUFFERS:,} buffers",
+            path=path,
+            mend="split the problem",
+        )
     table = read_table(path, required=("id", "lower", "size"), optional=_OPTIONAL, aliases=_ALIASES)
     if ("upper" in table.columns) == ("end" in table.columns):
         mend = "name one of upper (the first tick free) and end (the last tick alive)"
         raise InputError(
             "the header must say when buffers die", path=path, place="header", mend=mend
-        )
-    if len(table) > MAX_BUFFERS:
-        raise InputError(
-            f"there are more buffers than the limit of {MAX_BUFFERS:,}",
-            path=path,
-            mend="split the problem",
         )
     inclusive = "end" in table.columns
 
