@@ -230,3 +230,12 @@ def test_sweeps_compare_by_their_best_points_and_keep_their_names_apart(tmp_path
     assert compared.totals.filter(figure="latency_ns").select("a", "b").row(0) == tuple(
         each.summary["best"]["latency_ns"] for each in sweeps
     )
+
+
+def test_a_comparison_says_when_a_side_does_not_fit():
+    whole, cramped = (
+        npulab.run("lenet", chip="crossbar", overrides={"crossbar.grid_rows": rows})
+        for rows in (64, 1)
+    )
+    notes = npulab.compare(whole, cramped).summary["notes"]
+    assert [note[:4] for note in notes if "does not fit" in note] == ["In b"]

@@ -1,5 +1,6 @@
 """`npulab compare`: what got slower or faster."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def compare(
         "totals": tables["totals"].to_dicts(),
         "by": None,
         "changes": [],
+        "notes": [*_cautions("a", first), *_cautions("b", second)],
     }
     work_a, work_b = work(first), work(second)
     if work_a is not None and work_b is not None:
@@ -67,6 +69,14 @@ def compare(
     return Result.of(
         ResultData(kind="compare", summary=summary, tables=tables), out=out, inputs=inputs
     )
+
+
+def _cautions(side: str, result: ResultData) -> Iterator[str]:
+    """What makes a side's figures look better than they are."""
+    if result.summary.get("fits") is False:
+        yield f"In {side}, the work does not fit the chip or the capacity that was given."
+    if result.kind == "run" and (hosted := result.summary.get("host_layers")):
+        yield f"In {side}, layers left to the host are not counted: {len(hosted):,}."
 
 
 def _opened(source: StrPath | ResultData) -> ResultData:

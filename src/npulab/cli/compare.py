@@ -43,6 +43,7 @@ def command(
             common.print_table(
                 [summary["by"], "a", "b", "change", "b / a"], rows, title="Largest changes"
             )
+        common.print_notes(summary["notes"])
     common.print_saved(out)
 
 

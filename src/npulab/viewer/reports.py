@@ -172,6 +172,7 @@ def _compare_page(result: ResultData) -> Page:
         f"a is {summary['a']}, and b is {summary['b']}",
         figures,
         [
+            sections.notes(summary),
             None
             if changes is None
             else _largest_changes(changes.filter(pl.col("change_ns") != 0).head(_CHARTED_CHANGES)),

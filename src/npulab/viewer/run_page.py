@@ -19,8 +19,11 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "throughput_per_s": ("Throughput", lambda value: f"{format_count(value)} /s"),
     "energy_nj": ("Energy", format_nj),
     "power_w": ("Power", "{:.3g} W".format),
-    "area_mm2": ("Area", "{:.3g} mm²".format),
-    "mac_utilisation": ("MAC utilisation", lambda share: f"{share:.{0 if share >= 0.1 else 1}%}"),
+    "area_mm2": ("Area", lambda area: f"{area:,.0f} mm²" if area >= 100 else f"{area:.3g} mm²"),
+    "mac_utilisation": (
+        "MAC utilisation",
+        lambda share: f"{share * 100:.2g}%" if share < 0.1 else f"{share:.0%}",
+    ),
 }
 
 
