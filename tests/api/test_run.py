@@ -94,3 +94,9 @@ def test_a_kernel_group_narrower_than_an_atom_takes_twice_as_long():
     whole = npulab.run("resnet18", overrides=ideal).summary["cycles"]
     half = npulab.run("resnet18", overrides=ideal | {"nvdla.atomic_k": 16}).summary["cycles"]
     assert 1.7 < half / whole < 2.1
+
+
+def test_pinning_works_on_the_small_register_map():
+    pinned = {"cvsram.size": "64KiB", "cvsram.pinning": "weights"}
+    summary = npulab.run("lenet", chip="nvdla-large", overrides=pinned).summary
+    assert summary["pin_load_cycles"] >= summary["pinned_weight_bytes"] / summary["beat_bytes"] > 0

@@ -1,7 +1,7 @@
 import pytest
 
 import npulab
-from npulab.chip import load_chip, parameters, preset_names
+from npulab.chip import chip_to_toml, load_chip, parameters, preset_names
 from npulab.errors import InputError
 from npulab.units import parse_bytes
 

@@ -1,6 +1,5 @@
 """`run`: a model or a register trace on a chip."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -15,7 +14,7 @@ from npulab.chip import Chip, ChipSource, load_chip
 from npulab.errors import InputError, suggest
 from npulab.files import StrPath
 from npulab.network import Network, ShapeOptions, read_network
-from npulab.nvdla.trace import Trace, find_trace, read_prefetch_list
+from npulab.nvdla.trace import Trace, find_trace, read_prefetch_list, stage_folders
 from npulab.nvdla.workload import Arrangement, Workload
 from npulab.result import ResultData, Source
 
@@ -27,17 +26,7 @@ def _stage_folders(source: Input) -> Sequence[Input]:
     """The traces in `stage_1`, `stage_2`, ... if `source` is a folder of those."""
     if isinstance(source, Network | Trace) or not Path(source).is_dir() or find_trace(source):
         return [source]
-    found = (
-        (re.fullmatch(r"stage_?(\d+)", p.name, re.IGNORECASE), p) for p in Path(source).iterdir()
-    )
-    stages = sorted((int(match[1]), path) for match, path in found if match and path.is_dir())
-    if not stages:
-        raise InputError(
-            "this folder holds neither a trace nor stage_1, stage_2, ... folders",
-            path=source,
-            mend="give a model, a trace, or a folder that `compile` wrote",
-        )
-    return [path for _, path in stages]
+    return stage_folders(source)
 
 
 def _read_part(source: Input, chip: Chip, shapes: ShapeOptions | None) -> Network | Trace:

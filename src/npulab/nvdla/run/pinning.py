@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npulab.chip.memory import Cvsram
+from npulab.chip.nvdla import Nvdla
 from npulab.errors import InputError
 from npulab.nvdla.run.tensors import Tensor
 from npulab.nvdla.timing import layout
@@ -150,9 +151,9 @@ def check_capacity(tensors: Sequence[Tensor], cvsram: Cvsram, trace: Trace) -> N
         )
 
 
-def loading_trace(moves: Sequence[tuple[int, int, int]], atom_bytes: int) -> Trace:
+def loading_trace(moves: Sequence[tuple[int, int, int]], core: Nvdla) -> Trace:
     """BDMA copying each (source, target, size) from DRAM to CVSRAM: the cost of pinning."""
-    registers = register_map()
+    registers, atom_bytes = register_map(core.register_map), core.atom_bytes
     trace, status = Trace(registers), registers.offset("GLB.S_INTR_STATUS")
     done = 1 << INTERRUPT_BITS["BDMA"]
     for source, target, size in moves:

@@ -28,7 +28,7 @@ def _loading_cycles(played: Played, chip: Chip, core: Nvdla) -> int:
     """The one-off cost of copying every core's pinned weights in, all at once."""
     stages = played.schedule.stages
     own = {run.core: stages[run.program].pinned_weights for run, _, _ in played.spans}
-    traces = {n: pinning.loading_trace(moves, core.atom_bytes) for n, moves in own.items() if moves}
+    traces = {n: pinning.loading_trace(moves, core) for n, moves in own.items() if moves}
     if not traces:
         return 0
     loads = [stage_of_trace(trace, core) for trace in traces.values()]
