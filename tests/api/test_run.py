@@ -100,3 +100,10 @@ def test_pinning_works_on_the_small_register_map():
     pinned = {"cvsram.size": "64KiB", "cvsram.pinning": "weights"}
     summary = npulab.run("lenet", chip="nvdla-large", overrides=pinned).summary
     assert summary["pin_load_cycles"] >= summary["pinned_weight_bytes"] / summary["beat_bytes"] > 0
+
+
+def test_names_are_printed_whatever_the_locale(tmp_path):
+    (tmp_path / "é.toml").write_text('base = "nvdla-full"')
+    command = [sys.executable, "-m", "npulab", "chips", tmp_path / "é.toml", "--json"]
+    done = subprocess.run(command, env={"PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert '"name":"é"' in done.stdout.decode()

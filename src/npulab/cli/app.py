@@ -1,5 +1,6 @@
 """The `npulab` program."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -49,6 +50,8 @@ def build_app() -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     # Idle BLAS threads spin when they start, which costs a short command a tenth of its CPU time.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         build_app()(arguments, prog_name="npulab")
     except InputError as error:

@@ -9,8 +9,10 @@ from npulab.units import format_ns
 
 
 def command(
-    a: Annotated[Path, typer.Argument(help="A saved result or a capture: the baseline.")],
-    b: Annotated[Path, typer.Argument(help="The one to hold against it.")],
+    a: Annotated[
+        Path, typer.Argument(metavar="A", help="A saved result or a capture: the baseline.")
+    ],
+    b: Annotated[Path, typer.Argument(metavar="B", help="The one to hold against it.")],
     by: Annotated[
         str | None, typer.Option(metavar="name|kind", help="How to match layers and operators.")
     ] = None,

@@ -16,7 +16,9 @@ def _listed(names: list[str]) -> str:
 
 
 def command(
-    model: Annotated[str, typer.Argument(help="A built-in network or a model file.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A built-in network or a model file.")
+    ],
     chip: common.ChipOption = "nvdla-full",
     settings: common.SetOption = None,
     shapes: common.ShapeOption = None,

@@ -36,7 +36,9 @@ def _print_outputs(summary: dict[str, Any]) -> None:
 
 
 def command(
-    model: Annotated[str, typer.Argument(help="A model with weights, or a trace with its data.")],
+    model: Annotated[
+        str, typer.Argument(metavar="INPUT", help="A model with weights, or a trace with its data.")
+    ],
     inputs: values.InputOption = None,
     chip: common.TraceChipOption = None,
     settings: common.SetOption = None,

@@ -15,7 +15,9 @@ def _listed(shapes: dict[str, list[int]]) -> str:
 
 
 def command(
-    model: Annotated[str, typer.Argument(help="A built-in network or a model file.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A built-in network or a model file.")
+    ],
     shapes: common.ShapeOption = None,
     out: common.OutOption = None,
     as_json: common.JsonOption = False,

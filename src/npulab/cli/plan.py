@@ -8,7 +8,9 @@ from npulab.cli import common
 
 
 def command(
-    input: Annotated[str, typer.Argument(help="A buffer CSV, a *.tracealloc.json or a model.")],
+    input: Annotated[
+        str, typer.Argument(metavar="INPUT", help="A buffer CSV, a *.tracealloc.json or a model.")
+    ],
     capacity: Annotated[
         str | None, typer.Option(metavar="BYTES", help="Stop once the plan fits this.")
     ] = None,

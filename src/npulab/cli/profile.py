@@ -14,7 +14,8 @@ _LISTED_RANKS = 16
 
 def command(
     capture: Annotated[
-        Path, typer.Argument(help="An Ascend or Kineto capture: a folder or a file.")
+        Path,
+        typer.Argument(metavar="CAPTURE", help="An Ascend or Kineto capture: a folder or a file."),
     ],
     out: common.OutOption = None,
     as_json: common.JsonOption = False,

@@ -9,7 +9,9 @@ from npulab.cli import common
 
 
 def command(
-    path: Annotated[Path, typer.Argument(help="A saved result or a *.tracealloc.json.")],
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="A saved result or a *.tracealloc.json.")
+    ],
     out: Annotated[
         Path | None,
         typer.Option(metavar="PAGE.html", help="Write the page here; FILE.pftrace for Perfetto."),

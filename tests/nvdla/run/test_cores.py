@@ -86,3 +86,17 @@ def test_balanced_cuts_equal_brute_force(cycles, count):
     cuts = balanced_cuts(cycles, allowed, count)
     assert len(cuts) < count
     assert longest(cuts) == min(map(longest, every))
+
+
+@pytest.mark.parametrize("arrange", ["pipeline", "together"])
+def test_the_cores_share_one_map_of_dram_without_overlaps(arrange):
+    source = {"source": "lenet", "cuts": ["conv2"]}
+    source = source if arrange == "pipeline" else {"source": ["lenet", "lenet"]}
+    result = npulab.run(**source, arrange=arrange, overrides={"nvdla.cores": 2}, batch=2)
+    boxes = result.timeline.allocations
+    assert boxes.select("rank", "segment").unique().rows() == [(0, "DRAM")]
+    rows = boxes.select("offset", "size", "start", "end").rows()
+    for index, (offset, size, start, end) in enumerate(rows):
+        for other, other_size, other_start, other_end in rows[:index]:
+            in_space = offset < other + other_size and other < offset + size
+            assert not (in_space and start < other_end and other_start < end)

@@ -98,11 +98,12 @@ def _allocations(played: Played) -> pl.DataFrame:
             end = max(start + 1, *(worked[index] for index, _ in tensor.uses))
             if tensor.kind == "weight":
                 start, end = 0, played.cycles
-            segment, offset = PORTS[tensor.port], tensor.low + shift
+            owner, segment, offset = 0, PORTS[tensor.port], tensor.low + shift  # DRAM is shared
             if tensor.port == layout.CVSRAM:
+                owner = run.run.core
                 offset -= CVSRAM_BASE if offset >= CVSRAM_BASE else 0
-                segment += f" of core {run.run.core}" if len(played.simulation.cores) > 1 else ""
-            rows.append((run.run.core, segment, tensor.name, offset, tensor.size, start, end))
+                segment += f" of core {owner}" if len(played.simulation.cores) > 1 else ""
+            rows.append((owner, segment, tensor.name, offset, tensor.size, start, end))
     names = ["rank", "segment", "name", "offset", "size", "start", "end"]
     table = pl.DataFrame(rows, schema=names, orient="row")
     if not rows:
