@@ -176,7 +176,8 @@ def allocations(timeline: Timeline | None, declared: Mapping[str, int | None]) -
         lower, upper, offset, size = (
             rows[name].to_numpy() for name in ("start", "end", "offset", "size")
         )
-        name = f"{segment}, core {rank}" if placed["rank"].n_unique() > 1 else str(segment)
+        is_per_core = (placed["rank"].filter(placed["segment"] == segment) != 0).any()
+        name = f"{segment}, core {rank}" if is_per_core else str(segment)
         layouts.append(
             Layout(
                 name,

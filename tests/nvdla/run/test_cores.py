@@ -41,10 +41,9 @@ def test_a_pipeline_stage_waits_for_its_input_and_its_core():
 
 def test_each_stage_pins_in_its_own_cvsram():
     overrides = {"nvdla.cores": 2, "cvsram.size": "1MiB", "cvsram.pinning": "mixed"}
-    segments = npulab.run("lenet", overrides=overrides, cuts=["ip1"]).timeline.allocations[
-        "segment"
-    ]
-    assert set(segments) == {"DRAM", "CVSRAM of core 0", "CVSRAM of core 1"}
+    boxes = npulab.run("lenet", overrides=overrides, cuts=["ip1"]).timeline.allocations
+    owners = set(boxes.select("segment", "rank").rows())
+    assert owners == {("DRAM", 0), ("CVSRAM", 0), ("CVSRAM", 1)}
 
 
 def test_a_mistyped_cut_gets_a_suggestion():
@@ -90,7 +89,7 @@ def test_balanced_cuts_equal_brute_force(cycles, count):
 
 @pytest.mark.parametrize("arrange", ["pipeline", "together"])
 def test_the_cores_share_one_map_of_dram_without_overlaps(arrange):
-    source = {"source": "lenet", "cuts": ["conv2"]}
+    source = {"source": "resnet18", "cuts": ["layer3.1.conv2"]}
     source = source if arrange == "pipeline" else {"source": ["lenet", "lenet"]}
     result = npulab.run(**source, arrange=arrange, overrides={"nvdla.cores": 2}, batch=2)
     boxes = result.timeline.allocations

@@ -9,6 +9,7 @@ from npulab.nvdla.timing import layout
 from npulab.nvdla.timing.program import Program
 
 _PAGE = 4096
+_TRANSACTION = 256  # bytes; moving a tensor by less would change how its requests are cut
 _REGIONS = {
     "weight": layout.SHARED,
     "activation": layout.PER_CORE,
@@ -70,7 +71,7 @@ def place(stages: Sequence[Stage], *, chained: bool, alike: bool, copies: bool) 
             if tensor.port != layout.DBB:
                 continue
             address = _handed_on(tensor, outputs) if chained and tensor.kind == "input" else None
-            moved = shift if address is None else (address - tensor.low) // _PAGE * _PAGE
+            moved = shift if address is None else (address - tensor.low) & -_TRANSACTION
             shifts[-1][index] = moved
             span = tensor.low + moved, tensor.low + moved + tensor.size
             end = max(end, span[1])

@@ -102,7 +102,6 @@ def _allocations(played: Played) -> pl.DataFrame:
             if tensor.port == layout.CVSRAM:
                 owner = run.run.core
                 offset -= CVSRAM_BASE if offset >= CVSRAM_BASE else 0
-                segment += f" of core {owner}" if len(played.simulation.cores) > 1 else ""
             rows.append((owner, segment, tensor.name, offset, tensor.size, start, end))
     names = ["rank", "segment", "name", "offset", "size", "start", "end"]
     table = pl.DataFrame(rows, schema=names, orient="row")
