@@ -11,7 +11,7 @@ from npulab.errors import InputError
 from npulab.files import StrPath, read_text
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN_LINES = 50
+HEADER_WITHIN_LINES = 50
 _FORMULA = r"^[=+\-@\t\r]"
 
 
@@ -63,7 +63,7 @@ def read_table(
     names |= {alias.casefold(): name for alias, name in (aliases or {}).items()}
     text = io.StringIO(read_text(path))
     index, separator, header = find_header(
-        list(itertools.islice(text, _HEADER_WITHIN_LINES)), names, required, path
+        list(itertools.islice(text, HEADER_WITHIN_LINES)), names, required, path
     )
     wanted = {name: at for at, name in enumerate(header, 1) if name in names.values()}
     if twice := next((name for name in wanted if header.count(name) > 1), None):

@@ -1,6 +1,7 @@
-"""Sizes and times, from text and to text."""
+"""Sizes and times from text, and figures and lists to text."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 from npulab.errors import InputError
@@ -41,3 +42,9 @@ def format_nj(energy_nj: float) -> str:
 
 def format_count(count: float) -> str:
     return _scaled(count, 1000, ("", "k", "M", "G", "T"))
+
+
+def format_list(items: Sequence[object], most: int) -> str:
+    """The first `most` items, and how many more there are."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest

@@ -25,7 +25,7 @@ from npulab.planner.tracealloc import Lifetimes, layouts_json
 from npulab.result import Source
 from npulab.tabular import csv_bytes
 from npulab.timeline import Timeline
-from npulab.units import parse_bytes
+from npulab.units import format_list, parse_bytes
 
 _LISTED_AT_PEAK = 20
 _MAX_FAST_BUFFERS = 5000
@@ -167,9 +167,7 @@ def _describe(
     reason = None
     if capacity is not None and found.peak > capacity:
         if found.max_load > capacity:
-            names = ", ".join(repr(each["buffer"]) for each in alive[:5]) + (
-                f" and {len(alive) - 5:,} more" if len(alive) > 5 else ""
-            )
+            names = format_list([repr(each["buffer"]) for each in alive], 5)
             when = f"at time {moment}" + (f" (layer {layer!r})" if layer else "")
             reason = f"{when}, {found.max_load:,} bytes are alive: {names}"
         elif high := next((b for b in buffers if (b.offset or 0) + b.size > capacity), None):

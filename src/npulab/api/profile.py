@@ -28,6 +28,7 @@ from npulab.result import Source, read_result
 from npulab.runner import Failure, stream
 from npulab.timeline import Timeline
 from npulab.timeline.reduce import by_rank, joined, opening
+from npulab.units import format_list
 
 _KEPT_TASKS = 100_000
 """The result's timeline shares these among the ranks. The Perfetto traces have all tasks."""
@@ -114,9 +115,7 @@ def _read_or_refuse(source: RankFiles, spool: Path, rows: int) -> _Read | InputE
 
 
 def _ranks(ranks: list[int | None], count: int) -> str:
-    listed = ", ".join(map(str, ranks[:8])) + (
-        f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
-    )
+    listed = format_list(ranks, 8)
     return "" if len(ranks) == count else f"rank{'s' * (len(ranks) > 1)} {listed}: "
 
 

@@ -12,9 +12,8 @@ import polars as pl
 from npulab.captures.parts import nanoseconds
 from npulab.captures.streams import whole
 from npulab.errors import InputError
-from npulab.tabular import find_header
+from npulab.tabular import HEADER_WITHIN_LINES, find_header
 
-_HEADER_WITHIN_LINES = 50
 _MAX_COLUMNS = 20_000
 _UNITS = {"(KB)": 1 << 10, "(MB)": 1 << 20, "(Byte)": 1}
 
@@ -91,7 +90,7 @@ def read_text_table(
         data = data.replace(b"\r", b"\n")
     names = {name.casefold(): name for name in (*required, *optional, "Device_id")}
     names |= {alias.casefold(): name for alias, name in (aliases or {}).items()}
-    top = list(itertools.islice(io.BytesIO(data), _HEADER_WITHIN_LINES))
+    top = list(itertools.islice(io.BytesIO(data), HEADER_WITHIN_LINES))
     index, separator, header = find_header(
         [line.decode(errors="replace") for line in top], names, required, path
     )

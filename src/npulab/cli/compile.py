@@ -5,14 +5,9 @@ import typer
 
 import npulab
 from npulab.cli import common, values
-from npulab.units import format_bytes
+from npulab.units import format_bytes, format_list
 
 _MAX_LISTED = 8
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _MAX_LISTED
-    return ", ".join(names[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def command(
@@ -64,7 +59,9 @@ def command(
             "commands": f"{summary['commands']:,}",
             "weights": format_bytes(summary["weight_bytes"]),
             "activations": format_bytes(summary["activation_bytes"]),
-            "files": _listed(summary["files"]) if out else "none written; add --out DIR",
+            "files": format_list(summary["files"], _MAX_LISTED)
+            if out
+            else "none written; add --out DIR",
         }
         common.print_facts(
             f"{summary['network']} for {summary['chip']}, {summary['precision']}", facts

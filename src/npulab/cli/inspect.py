@@ -4,14 +4,14 @@ import typer
 
 import npulab
 from npulab.cli import common
+from npulab.units import format_list
 
 _MAX_LISTED = 4
 
 
 def _listed(shapes: dict[str, list[int]]) -> str:
     named = [f"{name} {'x'.join(map(str, shape))}" for name, shape in shapes.items()]
-    more = len(named) - _MAX_LISTED
-    return ", ".join(named[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
+    return format_list(named, _MAX_LISTED)
 
 
 def command(

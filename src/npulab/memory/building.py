@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npulab.chip import Chip
-from npulab.chip.dram import LINE_BYTES, resolve_dram
+from npulab.chip.dram import LINE_BYTES, MAX_BANKS, resolve_dram
 from npulab.chip.memory import MAX_MSHRS, Cache, Cvsram, Memory, Scratchpad, SharedCache
 from npulab.memory import state
 from npulab.memory.state import NEVER, NONE, TICK_BITS, Record, Records, System
@@ -80,7 +80,7 @@ def _channels(settings: Record) -> Records:
     if settings["is_dram"]:
         banks = channels["banks"]
         banks["open_row"] = NONE
-        banks["group"] = np.arange(state.MAX_BANKS) // settings["banks"]
+        banks["group"] = np.arange(MAX_BANKS) // settings["banks"]
         banks["rank"] = banks["group"] // settings["groups"]
         staggered = settings["refi"] * np.arange(1, 5) // settings["ranks"]
         channels["ranks"]["refresh_at"] = staggered if settings["refi"] else NEVER

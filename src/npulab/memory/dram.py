@@ -5,10 +5,10 @@ reads, unless writes are being drained. Banks are served in turn. Within a bank 
 whose command is ready goes first, so row hits overtake misses.
 """
 
+from npulab.chip.dram import MAX_BANKS
 from npulab.kernels import inline_kernel, inner_kernel
 from npulab.memory.state import (
     ACTIVATE,
-    MAX_BANKS,
     NEVER,
     NONE,
     PRECHARGE,

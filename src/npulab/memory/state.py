@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from npulab.chip.dram import MAX_BANKS, MAX_QUEUE
+
 Record = Any  # one element of a structured array
 Records = NDArray[Any]
 
@@ -17,8 +19,7 @@ TICK_BITS = 16
 NEVER = 1 << 62
 NONE = -1
 
-MAX_BANKS = 64
-MAX_ENTRIES = 2 * 256 + MAX_BANKS * 16
+MAX_ENTRIES = 2 * MAX_QUEUE + MAX_BANKS * 16
 CLIENTS = 10
 SLOTS = 1024  # tokens of a buffer for its fills, and as many for its write-backs
 

@@ -8,7 +8,7 @@ import polars as pl
 from npulab.chip import flatten
 from npulab.result import ResultData
 from npulab.timeline import Timeline
-from npulab.units import format_count, format_nj, format_ns, parse_bytes
+from npulab.units import format_count, format_list, format_nj, format_ns, parse_bytes
 from npulab.viewer import sections
 from npulab.viewer.page import Page, Section
 from npulab.viewer.sections import axis, chart, chart_text
@@ -65,9 +65,7 @@ def run_page(result: ResultData) -> Page:
 def _warnings(summary: dict[str, Any]) -> list[tuple[str, str]]:
     warnings = [("", note) for note in summary.get("notes") or ()]
     if hosted := summary.get("host_layers"):
-        names = ", ".join(hosted[:30]) + (
-            f" and {len(hosted) - 30} more" if len(hosted) > 30 else ""
-        )
+        names = format_list(hosted, 30)
         warnings.insert(0, ("Time not counted", f"The chip cannot run these layers: {names}."))
     if summary.get("fits") is False:
         warnings.insert(0, ("Does not fit", "The network does not fit this chip."))
